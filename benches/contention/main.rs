@@ -1,0 +1,110 @@
+//! A collective against bulk traffic, with viplane beside its alternatives in one run.
+//! Prints JSON on stdout and a table on stderr. Start it with scripts/bench.
+
+mod control;
+mod results;
+mod trial;
+#[path = "../../tests/workloads/mod.rs"]
+mod workloads;
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+use control::Control;
+use results::Row;
+use trial::{Cell, Lab, Scenario, Trial};
+
+#[derive(Parser)]
+struct Args {
+    /// native: this kernel, with PyTorch. guest: Linux 6.12 in QEMU, counting instructions
+    #[arg(long, value_delimiter = ',', default_value = "native,guest")]
+    lab: Vec<Lab>,
+    #[arg(long, value_delimiter = ',', default_value = "egress,alone,ceiling")]
+    scenario: Vec<Scenario>,
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "idle,none,htb-by-hand,fixed-edt,cake,viplane"
+    )]
+    control: Vec<Control>,
+    #[arg(long, value_delimiter = ',', default_value = "cubic,bbr")]
+    congestion: Vec<String>,
+    /// Fresh jobs for each cell; a cell reports their median
+    #[arg(long, default_value_t = 3)]
+    jobs: u64,
+    /// Seconds measured in each job, after the warm-up
+    #[arg(long, default_value_t = 5.0)]
+    seconds: f64,
+    /// How much the compute time varies, as a share [default: none natively, 0.05 in the guest]
+    #[arg(long)]
+    jitter: Option<f64>,
+    /// A line for the [tuning] table of viplane's config
+    #[arg(long)]
+    tuning: Vec<String>,
+    /// Print the daemon's events on stderr
+    #[arg(long)]
+    events: bool,
+    #[arg(long, hide = true)]
+    inside_guest: bool,
+    /// Cargo passes this to every benchmark
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    if args.inside_guest {
+        return run_lab(&args, Lab::Guest, |trial| println!("{}", serde_json::json!(trial)));
+    }
+
+    let mut trials = Vec::new();
+    let mut keep = |trial: Trial| {
+        eprintln!("{trial}");
+        trials.push(trial);
+    };
+    for &lab in &args.lab {
+        match lab {
+            Lab::Native => run_lab(&args, lab, &mut keep)?,
+            Lab::Guest => run_guest(&mut keep)?,
+        }
+    }
+    let rows = Row::summarise(&trials);
+    println!("{}", serde_json::json!({ "v": 1, "rows": rows, "trials": trials }));
+    eprint!("\n{}", results::table(&rows));
+    Ok(())
+}
+
+/// The controls take turns, so that a slow spell of the machine falls on all of them.
+fn run_lab(args: &Args, lab: Lab, mut done: impl FnMut(Trial)) -> Result<()> {
+    for job in 0..args.jobs {
+        for congestion in &args.congestion {
+            for &scenario in &args.scenario {
+                for &control in args.control.iter().filter(|control| control.suits(lab, scenario)) {
+                    let cell = Cell { lab, scenario, congestion: congestion.clone(), control };
+                    done(trial::run(args, cell, job)?);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn run_guest(mut done: impl FnMut(Trial)) -> Result<()> {
+    let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/guest"))
+        .env("VIPLANE_GUEST_TIMEOUT", "86400")
+        .args(["--icount", &std::env::var("VIPLANE_GUEST_KERNEL").unwrap_or("6.12".into())])
+        .arg(std::env::current_exe()?)
+        .args(std::env::args().skip(1))
+        .arg("--inside-guest")
+        .stdout(Stdio::piped())
+        .spawn()?;
+    for line in BufReader::new(guest.stdout.take().context("no stdout")?).lines() {
+        let line = line?;
+        serde_json::from_str(&line).map_or_else(|_| eprintln!("{line}"), &mut done);
+    }
+    ensure!(guest.wait()?.success(), "the guest failed");
+    Ok(())
+}

@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * How much does a flow send? A leaky bucket answers two questions. A flow whose bucket is
+ * nearly empty is light, and may skip the queue. One that keeps it filled is heavy, and moves to
+ * bulk until it has been quiet for a while.
+ */
+#pragma once
+
+#include "parse.h"
+
+#define LIGHT_BYTES (32 * 1024)
+/* One large reply is not a transfer. */
+#define HEAVY_AFTER_NS (100 * NSEC_PER_MSEC)
+#define HEAVY_FORGOTTEN_NS (5 * NSEC_PER_SEC)
+/* Nor is a fast exchange of small messages. */
+#define DATA_PAYLOAD_BYTES 1024
+/* About a millisecond, without a division. */
+#define MSEC_SHIFT 20
+
+/* What a tunnel carries is unknown, and may be a collective. */
+static __always_inline bool is_tunnel_port(__u16 port)
+{
+	switch (port) {
+	case 1194: /* OpenVPN */
+	case 4500: /* IPsec */
+	case 4789: /* VXLAN */
+	case 4791: /* RoCEv2 */
+	case 6081: /* Geneve */
+	case 8472: /* VXLAN, Linux's default */
+	case 51820: /* WireGuard */
+	case 51871: /* WireGuard, Cilium's default */
+		return true;
+	default:
+		return false;
+	}
+}
+
+static __always_inline bool may_be_demoted(const struct packet *pkt)
+{
+	if (pkt->key.protocol == IPPROTO_UDP && !pkt->is_later_fragment)
+		return !is_tunnel_port(pkt->key.local_port) && !is_tunnel_port(pkt->key.remote_port);
+	return pkt->is_tcp;
+}
+
+static __always_inline bool is_light(const struct flow *flow)
+{
+	return flow->recent_bytes < LIGHT_BYTES;
+}
+
+static __always_inline void weigh(struct flow *flow, const struct packet *pkt,
+				  const struct plan *link, __u64 now)
+{
+	__u64 idle_ms = excess(now >> MSEC_SHIFT, flow->last_seen_ns >> MSEC_SHIFT);
+	__u64 level = excess(flow->recent_bytes, idle_ms * link->heavy_leak_bytes_per_ms);
+
+	if (now > max_u64(flow->last_seen_ns, flow->last_heavy_ns) + HEAVY_FORGOTTEN_NS)
+		level = 0;
+	if (!level)
+		flow->busy_since_ns = now;
+	level = min_u64(level + pkt->wire_bytes, 2 * link->heavy_bytes);
+	flow->recent_bytes = level;
+
+	if (level > link->heavy_bytes && pkt->payload_len >= DATA_PAYLOAD_BYTES &&
+	    now > flow->busy_since_ns + HEAVY_AFTER_NS && may_be_demoted(pkt)) {
+		flow->detected = REASON_HEAVY;
+		flow->last_heavy_ns = now;
+	} else if (now > flow->last_heavy_ns + HEAVY_FORGOTTEN_NS) {
+		flow->detected = REASON_DEFAULT;
+	}
+}

@@ -1,0 +1,258 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Everything that the programs share with user space. Rust's copy is generated from BTF. */
+#pragma once
+
+enum limit {
+	/* Raise with any change to a pinned map's layout: it names the folder of the pins. */
+	MAP_LAYOUT_VERSION = 1,
+	MAX_FLOWS = 131072,
+	/* The last entries of the flow table take only vip flows. */
+	VIP_RESERVED_FLOWS = 16384,
+	/* How many of the rules' peer prefixes may contain one address. */
+	MAX_SCOPE_DEPTH = 8,
+	/* For each rule table, over both generations. */
+	MAX_RULE_ENTRIES = 524288,
+	MAX_WINDOWS = 4,
+	PLAN_SLOTS = 4,
+	/* A cost is nanoseconds per byte, with this many bits after the point. */
+	COST_SHIFT = 24,
+	/* The major number of our root qdisc: "vi". */
+	QDISC_MAJOR = 0x7669,
+};
+
+enum lane { LANE_VIP, LANE_STANDARD, LANE_BULK, LANE_COUNT };
+
+enum direction { DIR_EGRESS, DIR_INGRESS, DIR_COUNT };
+
+enum shaper { SHAPER_NONE, SHAPER_EDT, SHAPER_HTB };
+
+/* Why a flow is in its lane. */
+enum reason { REASON_DEFAULT, REASON_RULE, REASON_GLOO, REASON_HEAVY };
+
+/* Minor numbers. The low four bits stay clear, because other code reads them as a priority. */
+enum htb_class {
+	HTB_DIRECT = 0,
+	HTB_LINK = 0x10,
+	HTB_VIP = 0x20,
+	HTB_STANDARD = 0x30,
+	HTB_STANDARD_LIGHT = 0x40,
+	HTB_STANDARD_HEAVY = 0x50,
+	HTB_BULK = 0x60,
+	HTB_STATIC_LINK = 0x110,
+	HTB_STATIC_VIP = 0x120,
+	HTB_STATIC_STANDARD = 0x130,
+	HTB_STATIC_BULK = 0x160,
+};
+
+enum counter {
+	COUNTER_NOT_IP,
+	COUNTER_LINK_CONTROL,
+	COUNTER_MALFORMED,
+	COUNTER_FLOW_TABLE_FULL,
+	COUNTER_EVENTS_LOST,
+	COUNTER_LEASE_EXPIRED,
+	COUNTER_FOREIGN_STAMP,
+	COUNTER_MAP_ERROR,
+	COUNTER_COUNT,
+};
+
+/* One device's settings that change after its programs are loaded. */
+struct switches {
+	__u64 xdp_classifies;
+	/* The time, for tests that run packets at rates that no test machine can reach. */
+	__u64 manual_clock_ns;
+};
+
+/* ---- Flows ---- */
+
+/* IPv4 addresses are mapped into IPv6. Ports are in host order, and 0 where there are none. */
+struct flow_key {
+	__u32 local[4];
+	__u32 remote[4];
+	__u16 local_port;
+	__u16 remote_port;
+	__u8 protocol;
+	__u8 pad[3];
+	__u32 tunnel_id;
+};
+
+/* The data that a flow carries in one direction. */
+struct stream {
+	__u64 last_stamp_ns;
+	/* One segment at a time is timed, from the hook to its ACK. 0: none is. */
+	__u64 timed_since_ns;
+	__u32 timed_held_ns;
+	__u32 timed_seq;
+	__u32 timed_acked_seq;
+	__u32 min_rtt_ns;
+	/* What the path holds at this flow's pace, with no queue. */
+	__u32 pipe_bytes;
+	__u32 initial_seq;
+	__u32 sent_seq;
+	__u32 acked_seq;
+	/* The right edge of the window that the sender was last shown. */
+	__u32 edge_seq;
+	/* Whole bytes, not bits: the two directions run on different CPUs. */
+	__u8 window_scale;
+	__u8 knows_scale;
+	__u8 knows_seq;
+	__u8 knows_edge;
+	__u8 saw_syn;
+	__u8 syn_scale;
+	__u8 pad[6];
+};
+
+struct flow {
+	__u64 last_seen_ns;
+	/* A leaky bucket of the bytes in both directions, and when it was last empty. */
+	__u64 recent_bytes;
+	__u64 busy_since_ns;
+	__u64 last_heavy_ns;
+	__u32 rule_generation;
+	/* Counted from 1; 0 is no rule. */
+	__u32 rule;
+	__u8 rule_lane;
+	__u8 detected; /* enum reason */
+	__u8 lane;
+	__u8 reason;
+	__u8 closed;
+	/* A header too short for TCP-MD5 or TCP-AO was seen, so the window may be changed. */
+	__u8 unsigned_tcp;
+	__u8 pad[2];
+	struct stream streams[DIR_COUNT];
+};
+
+struct flow_event {
+	struct flow_key key;
+	__u32 rule;
+	__u32 rule_generation;
+	__u32 ifindex;
+	__u8 lane;
+	__u8 reason;
+	__u8 pad[2];
+};
+
+/* State that all devices share. The two fields have a cache line each. */
+struct shared {
+	__u32 rule_generation;
+	__u8 pad0[60];
+	__s64 flow_count;
+	__u8 pad1[56];
+};
+
+/* ---- Rules ---- */
+
+/* Both tables hold two generations at once; `bank` is the generation's lowest bit. */
+struct peer_key {
+	__u32 prefix_bits;
+	__u32 bank;
+	__u32 address[4];
+};
+
+/* A scope is the rules of one peer prefix. These are all that contain an address; 0 ends them. */
+struct scopes {
+	__u32 ids[MAX_SCOPE_DEPTH];
+};
+
+struct port_key {
+	__u32 prefix_bits;
+	__u32 scope;
+	__u8 bank;
+	__u8 protocol;
+	__u8 port[2]; /* big-endian, so that a range is a few prefixes */
+};
+
+struct rule_match {
+	__u32 rule;
+	__u32 lane;
+};
+
+/* ---- Budgets ---- */
+
+/* A device's budgets in one direction: one for each lane, under the lane's number, then these. */
+enum budget_id { BUDGET_LINK = LANE_COUNT, BUDGETS_PER_DIRECTION };
+
+struct window {
+	__u64 start_ns;
+	__u64 end_ns;
+};
+
+struct schedule {
+	__u64 lease_end_ns;
+	/* The budget's rate, as a cost. 0 is no limit. */
+	__u64 cost;
+	/* Lanes: the rate that is served whatever the link is doing. 0 is none. */
+	__u64 floor_cost;
+	/* Lanes: the queueing delay at which packets are marked, and at which they are dropped. */
+	__u64 mark_ns;
+	__u64 limit_ns;
+	/* Lanes under HTB: the queueing delay, which only the qdisc knows. */
+	__u64 measured_queue_ns;
+	/* Lanes: how much one TCP flow may keep queued. 0 leaves its window alone. */
+	__u64 flow_queue_bytes;
+	/* Link: the link time that the current or next burst is expected to take. */
+	__u64 expected_burst_ns;
+	/* Link: the silence that ends a burst, and the longest that one holds a packet back. */
+	__u64 quiet_ns;
+	__u64 max_hold_ns;
+	/* Link: times kept free for forecast bursts, earliest first. */
+	struct window windows[MAX_WINDOWS];
+};
+
+/* Written by user space alone: it fills the next slot, then moves `current`. */
+struct plan {
+	__u64 current;
+	/* A flow that outruns this leak until it has gathered `heavy_bytes` is heavy. */
+	__u64 heavy_leak_bytes_per_ms;
+	__u64 heavy_bytes;
+	struct schedule fallback;
+	struct schedule slots[PLAN_SLOTS];
+};
+
+/* Written by the programs alone. A multiple of the cache line, so that budgets share none. */
+struct budget {
+	/* When the budget is next free. */
+	__u64 clock_ns;
+	__u64 floor_clock_ns;
+	/* Link: when the packets that were last held back will start to leave. */
+	__u64 resume_ns;
+	/* Link: when the traffic that does not wait will have crossed the link. */
+	__u64 drain_ns;
+	/* Link: the latest vip burst. */
+	__u64 burst_start_ns;
+	__u64 burst_end_ns;
+	__u64 burst_busy_ns;
+	__u64 burst_bytes;
+};
+
+/* ---- Counters, one copy for each CPU ---- */
+
+struct lane_meter {
+	__u64 packets;
+	__u64 bytes;
+	/* TCP payload that the receiver acknowledged. */
+	__u64 acked_bytes;
+	/* Sums over the packets: all the delay that we added, and the part spent behind others. */
+	__u64 delay_ns;
+	__u64 queue_ns;
+	__u64 marked;
+	__u64 dropped;
+	__u64 windows_lowered;
+};
+
+/* Vip bytes that this CPU has not yet charged to the link. */
+struct batch {
+	__u64 published_ns;
+	__u64 bytes;
+	__u64 has_data;
+};
+
+struct direction_meter {
+	struct lane_meter lanes[LANE_COUNT];
+	struct batch batch;
+};
+
+struct meters {
+	struct direction_meter directions[DIR_COUNT];
+	__u64 counters[COUNTER_COUNT];
+};

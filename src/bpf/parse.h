@@ -1,0 +1,266 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Reads a frame's headers into a `struct packet`, the same way at XDP and at TC. */
+#pragma once
+
+#include "state.h"
+
+#include <bpf/bpf_endian.h>
+
+#define ETH_P_IP 0x0800
+#define ETH_P_IPV6 0x86dd
+#define ETH_P_8021Q 0x8100
+#define ETH_P_8021AD 0x88a8
+#define IP_OFFSET_MASK 0x1fff
+#define IP6_OFFSET_MASK 0xfff8
+#define NEXTHDR_HOP 0
+#define NEXTHDR_ROUTING 43
+#define NEXTHDR_FRAGMENT 44
+#define NEXTHDR_ICMP 58
+#define NEXTHDR_DEST 60
+#define ICMPV6_FIRST_LINK_CONTROL 130 /* multicast listener query */
+#define ICMPV6_LAST_LINK_CONTROL 137 /* redirect */
+#define ICMPV6_MLD2_REPORT 143
+
+#define TCP_FIN 0x01
+#define TCP_SYN 0x02
+#define TCP_RST 0x04
+#define TCP_ACK 0x10
+
+#define MAX_VLAN_TAGS 2
+#define MAX_IPV6_EXTENSIONS 4
+#define MAX_DIRECT_OFFSET 1024
+
+struct frame {
+	void *data;
+	void *data_end;
+	/* NULL at XDP. */
+	struct __sk_buff *skb;
+	__u32 len;
+};
+
+struct packet {
+	struct flow_key key;
+	__u32 l4_offset;
+	__u32 payload_offset;
+	__u32 payload_len;
+	/* What the link carries: a GSO packet's headers count once for each segment. */
+	__u32 wire_bytes;
+	/* TCP alone; `is_tcp` is clear for later fragments, which have no header. */
+	__u32 seq;
+	__u32 ack_seq;
+	__u16 window;
+	__u8 tcp_flags;
+	__u8 is_tcp;
+	__u8 is_later_fragment;
+	/* Why the frame belongs to no lane: an enum counter. */
+	__u8 unparsed;
+};
+
+/* The bytes at `offset`: in place when they are linear, else copied to `spare`. */
+static __always_inline void *frame_bytes(const struct frame *frame, __u64 offset, void *spare,
+					 __u32 len)
+{
+	barrier_var(offset);
+	if (offset <= MAX_DIRECT_OFFSET) {
+		void *at = frame->data + offset;
+
+		if (at + len <= frame->data_end)
+			return at;
+	}
+	if (frame->skb && !bpf_skb_load_bytes(frame->skb, offset, spare, len))
+		return spare;
+	return NULL;
+}
+
+static __always_inline bool skip(struct packet *pkt, enum counter why)
+{
+	pkt->unparsed = why;
+	return false;
+}
+
+static __always_inline __be16 parse_l2(const struct frame *frame, __u32 *offset)
+{
+	struct vlan_hdr spare_tag, *tag;
+	__be16 spare, *type, protocol;
+
+	if (!has_ethernet)
+		return frame->skb ? frame->skb->protocol : 0;
+
+	type = frame_bytes(frame, sizeof(struct ethhdr) - sizeof(spare), &spare, sizeof(spare));
+	if (!type)
+		return 0;
+	protocol = *type;
+	*offset = sizeof(struct ethhdr);
+
+	for (int i = 0; i < MAX_VLAN_TAGS; i++) {
+		if (protocol != bpf_htons(ETH_P_8021Q) && protocol != bpf_htons(ETH_P_8021AD))
+			break;
+		tag = frame_bytes(frame, *offset, &spare_tag, sizeof(*tag));
+		if (!tag)
+			return 0;
+		protocol = tag->h_vlan_encapsulated_proto;
+		*offset += sizeof(*tag);
+	}
+	return protocol;
+}
+
+/* Ethernet pads short frames, so IP's length is the better one, but BIG TCP leaves it 0. */
+static __always_inline __u32 ip_end(const struct frame *frame, __u32 from, __be16 len)
+{
+	return len ? min_u64(from + bpf_ntohs(len), frame->len) : frame->len;
+}
+
+static __always_inline bool parse_ipv4(const struct frame *frame, enum direction dir,
+				       struct packet *pkt, __u32 *end)
+{
+	struct iphdr spare, *ip = frame_bytes(frame, pkt->l4_offset, &spare, sizeof(*ip));
+
+	if (!ip || ip->version != 4 || ip->ihl < 5)
+		return skip(pkt, COUNTER_MALFORMED);
+
+	pkt->key.local[2] = pkt->key.remote[2] = bpf_htonl(0xffff);
+	pkt->key.local[3] = dir == DIR_EGRESS ? ip->saddr : ip->daddr;
+	pkt->key.remote[3] = dir == DIR_EGRESS ? ip->daddr : ip->saddr;
+	pkt->key.protocol = ip->protocol;
+	pkt->is_later_fragment = !!(ip->frag_off & bpf_htons(IP_OFFSET_MASK));
+	*end = ip_end(frame, pkt->l4_offset, ip->tot_len);
+	pkt->l4_offset += ip->ihl * 4;
+	return true;
+}
+
+static __always_inline bool parse_ipv6(const struct frame *frame, enum direction dir,
+				       struct packet *pkt, __u32 *end)
+{
+	struct ipv6hdr spare, *ip = frame_bytes(frame, pkt->l4_offset, &spare, sizeof(*ip));
+	__u8 next;
+
+	if (!ip || ip->version != 6)
+		return skip(pkt, COUNTER_MALFORMED);
+
+	for (int i = 0; i < 4; i++) {
+		__be32 source = ip->saddr.in6_u.u6_addr32[i], dest = ip->daddr.in6_u.u6_addr32[i];
+
+		pkt->key.local[i] = dir == DIR_EGRESS ? source : dest;
+		pkt->key.remote[i] = dir == DIR_EGRESS ? dest : source;
+	}
+	next = ip->nexthdr;
+	pkt->l4_offset += sizeof(*ip);
+	*end = ip_end(frame, pkt->l4_offset, ip->payload_len);
+
+	for (int i = 0; i < MAX_IPV6_EXTENSIONS && !pkt->is_later_fragment; i++) {
+		/* Every extension starts like a fragment header: the next type, then a length. */
+		struct frag_hdr spare_ext, *ext;
+
+		if (next != NEXTHDR_HOP && next != NEXTHDR_ROUTING && next != NEXTHDR_DEST &&
+		    next != NEXTHDR_FRAGMENT)
+			break;
+		ext = frame_bytes(frame, pkt->l4_offset, &spare_ext, sizeof(*ext));
+		if (!ext)
+			return skip(pkt, COUNTER_MALFORMED);
+		if (next == NEXTHDR_FRAGMENT)
+			pkt->is_later_fragment = !!(ext->frag_off & bpf_htons(IP6_OFFSET_MASK));
+		else
+			pkt->l4_offset += ext->reserved * 8;
+		pkt->l4_offset += sizeof(*ext);
+		next = ext->nexthdr;
+	}
+	pkt->key.protocol = next;
+	return true;
+}
+
+static __always_inline void set_ports(struct packet *pkt, enum direction dir, __be16 source,
+				      __be16 dest)
+{
+	pkt->key.local_port = bpf_ntohs(dir == DIR_EGRESS ? source : dest);
+	pkt->key.remote_port = bpf_ntohs(dir == DIR_EGRESS ? dest : source);
+}
+
+static __always_inline bool parse_tcp(const struct frame *frame, enum direction dir,
+				      struct packet *pkt)
+{
+	struct tcphdr spare, *tcp = frame_bytes(frame, pkt->l4_offset, &spare, sizeof(*tcp));
+
+	if (!tcp || tcp->doff < 5)
+		return skip(pkt, COUNTER_MALFORMED);
+
+	set_ports(pkt, dir, tcp->source, tcp->dest);
+	pkt->is_tcp = true;
+	pkt->seq = bpf_ntohl(tcp->seq);
+	pkt->ack_seq = bpf_ntohl(tcp->ack_seq);
+	pkt->window = bpf_ntohs(tcp->window);
+	pkt->tcp_flags = ((__u8 *)tcp)[13];
+	pkt->payload_offset += tcp->doff * 4;
+	return true;
+}
+
+/* SCTP's ports lie where UDP's do. */
+static __always_inline bool parse_udp(const struct frame *frame, enum direction dir,
+				      struct packet *pkt)
+{
+	struct udphdr spare, *udp = frame_bytes(frame, pkt->l4_offset, &spare, sizeof(*udp));
+
+	if (!udp)
+		return skip(pkt, COUNTER_MALFORMED);
+
+	set_ports(pkt, dir, udp->source, udp->dest);
+	pkt->payload_offset += sizeof(*udp);
+	return true;
+}
+
+static __always_inline bool parse_icmpv6(const struct frame *frame, struct packet *pkt)
+{
+	__u8 spare, *type = frame_bytes(frame, pkt->l4_offset, &spare, sizeof(*type));
+
+	if (!type)
+		return skip(pkt, COUNTER_MALFORMED);
+	if ((*type >= ICMPV6_FIRST_LINK_CONTROL && *type <= ICMPV6_LAST_LINK_CONTROL) ||
+	    *type == ICMPV6_MLD2_REPORT)
+		return skip(pkt, COUNTER_LINK_CONTROL);
+	return true;
+}
+
+static __always_inline bool parse_l4(const struct frame *frame, enum direction dir,
+				     struct packet *pkt)
+{
+	if (pkt->is_later_fragment)
+		return true;
+
+	switch (pkt->key.protocol) {
+	case IPPROTO_TCP:
+		return parse_tcp(frame, dir, pkt);
+	case IPPROTO_UDP:
+	case IPPROTO_SCTP:
+		return parse_udp(frame, dir, pkt);
+	case NEXTHDR_ICMP:
+		return parse_icmpv6(frame, pkt);
+	case IPPROTO_IGMP:
+		return skip(pkt, COUNTER_LINK_CONTROL);
+	default:
+		return true;
+	}
+}
+
+/* Fills a zeroed packet. False: the frame belongs to no lane, and `unparsed` says why. */
+static __always_inline bool parse(const struct frame *frame, enum direction dir, struct packet *pkt)
+{
+	__be16 protocol = parse_l2(frame, &pkt->l4_offset);
+	__u32 end = 0;
+	bool is_ip;
+
+	if (protocol == bpf_htons(ETH_P_IP))
+		is_ip = parse_ipv4(frame, dir, pkt, &end);
+	else if (protocol == bpf_htons(ETH_P_IPV6))
+		is_ip = parse_ipv6(frame, dir, pkt, &end);
+	else
+		is_ip = skip(pkt, protocol ? COUNTER_NOT_IP : COUNTER_MALFORMED);
+	if (!is_ip)
+		return false;
+
+	pkt->payload_offset = pkt->l4_offset;
+	if (!parse_l4(frame, dir, pkt))
+		return false;
+	if (pkt->payload_offset > end)
+		return skip(pkt, COUNTER_MALFORMED);
+	pkt->payload_len = end - pkt->payload_offset;
+	return true;
+}

@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Carries out the schedule on a packet: a stamp for fq or a class for HTB, and an ECN mark. */
+#pragma once
+
+#include "heavy.h"
+#include "schedule.h"
+
+/* Vip bytes reach the link's clocks at least this often, and in pieces at most this long. */
+#define BATCH_NS (50 * NSEC_PER_USEC)
+/* A stamp further ahead than this is on another clock, and fq would drop the packet. */
+#define PLAUSIBLE_STAMP_NS (5 * NSEC_PER_SEC)
+/* Before 6.7, fq sends a packet of this priority at once, whatever its stamp. */
+#define TC_PRIO_CONTROL 7
+#define TC_PRIO_MASK 15
+#define GOLDEN_RATIO_32 0x9e3779b9U
+
+static __always_inline bool open_account(struct account *account, enum direction dir, __u32 id,
+					 __u64 now)
+{
+	const struct plan *plan = array_at(&plans, dir * BUDGETS_PER_DIRECTION + id);
+
+	account->budget = array_at(&budgets, dir * BUDGETS_PER_DIRECTION + id);
+	if (!plan || !account->budget) {
+		count(COUNTER_MAP_ERROR);
+		return false;
+	}
+	account->schedule = schedule_at(plan, now);
+	return true;
+}
+
+static __always_inline bool is_leased(struct account account)
+{
+	return account.schedule->lease_end_ns;
+}
+
+/* Adds a vip packet to this CPU's batch. The first packet after a pause is published at once. */
+static __always_inline void meter_vip(struct account link, struct batch *batch,
+				      const struct packet *pkt, __u64 now, __u32 dither)
+{
+	struct request req = { .now_ns = now, .bytes = pkt->wire_bytes, .dither = dither };
+	bool data = pkt->payload_len >= DATA_PAYLOAD_BYTES;
+
+	/* What is left from an earlier burst has long since crossed the link. */
+	if (now < batch->published_ns + link.schedule->quiet_ns) {
+		req.bytes += batch->bytes;
+		data |= batch->has_data;
+	}
+	if (now < batch->published_ns + BATCH_NS && span_ns(link.schedule->cost, &req) < BATCH_NS &&
+	    (!data || burst_is_live(link, now))) {
+		batch->bytes = req.bytes;
+		batch->has_data = data;
+		return;
+	}
+	*batch = (struct batch){ .published_ns = now };
+	charge_vip(link, &req, data);
+}
+
+/* Keeps the socket's own pacing, which BBR depends on. Returns the delay that we added. */
+static __always_inline __u64 stamp(struct __sk_buff *skb, struct stream *stream, __u64 depart,
+				   __u64 now)
+{
+	__u64 own = skb->tstamp;
+	bool foreign = own > now + PLAUSIBLE_STAMP_NS;
+
+	if (foreign) {
+		count(COUNTER_FOREIGN_STAMP);
+		own = 0;
+	}
+	own = max_u64(own, now);
+	depart = max_u64(depart, own);
+	if (stream)
+		depart = max_u64(depart, stream->last_stamp_ns);
+	if (depart == own && !foreign)
+		return 0;
+
+	if (stream)
+		stream->last_stamp_ns = depart;
+	if (has_tstamp_type)
+		bpf_skb_set_tstamp(skb, depart, BPF_SKB_TSTAMP_DELIVERY_MONO);
+	else
+		skb->tstamp = depart;
+	if ((skb->priority & TC_PRIO_MASK) == TC_PRIO_CONTROL)
+		skb->priority = 0;
+	return depart - own;
+}
+
+/* HTB's rates do not expire, so without a lease the packet goes to classes that never change. */
+static __always_inline enum htb_class htb_class_for(enum lane lane, bool light, bool leased)
+{
+	if (lane == LANE_VIP)
+		return leased ? HTB_VIP : HTB_STATIC_VIP;
+	if (lane == LANE_BULK)
+		return leased ? HTB_BULK : HTB_STATIC_BULK;
+	if (!leased)
+		return HTB_STATIC_STANDARD;
+	return light ? HTB_STANDARD_LIGHT : HTB_STANDARD_HEAVY;
+}
+
+static __always_inline void choose_class(struct __sk_buff *skb, enum htb_class class)
+{
+	skb->priority = QDISC_MAJOR << 16 | class;
+}
+
+/* Global, so that the verifier walks the arithmetic once. */
+__noinline int place_packet(enum direction dir, enum lane id, const struct request *req,
+			    struct placement *out)
+{
+	struct account link, lane;
+
+	if (!req || !out || !open_account(&link, dir, BUDGET_LINK, req->now_ns) ||
+	    !open_account(&lane, dir, id, req->now_ns))
+		return 0;
+
+	if (shaper == SHAPER_EDT) {
+		*out = id == LANE_VIP ? place_vip(lane, req) : place(link, lane, req);
+	} else if (!req->light) {
+		out->queue_ns = lane.schedule->measured_queue_ns;
+		out->refused = out->queue_ns > queue_limit(lane, req);
+	}
+	return 0;
+}
+
+/* Returns false if the packet must be dropped; else `held_ns` is how long it will wait here. */
+static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pkt,
+				  struct flow *flow, struct lane_meter *meter, __u64 now,
+				  __u64 *held_ns)
+{
+	struct stream *stream = flow ? &flow->streams[DIR_EGRESS] : NULL;
+	enum lane id = flow ? flow->lane : LANE_STANDARD;
+	struct request req = {
+		.now_ns = now,
+		.not_before_ns = stream ? stream->last_stamp_ns : 0,
+		.bytes = pkt->wire_bytes,
+		.dither = meter->packets * GOLDEN_RATIO_32,
+		.light = flow && id == LANE_STANDARD && is_light(flow),
+		.unresponsive = !pkt->is_tcp,
+	};
+	struct placement placed = {};
+	struct account lane;
+
+	if (!open_account(&lane, DIR_EGRESS, id, now))
+		return true;
+	if (!is_leased(lane))
+		count(COUNTER_LEASE_EXPIRED);
+
+	place_packet(DIR_EGRESS, id, &req, &placed);
+	if (placed.refused)
+		return false;
+
+	if (shaper == SHAPER_EDT) {
+		meter->delay_ns += stamp(skb, stream, placed.depart_ns, now);
+		*held_ns = excess(skb->tstamp, now);
+	} else {
+		choose_class(skb, htb_class_for(id, req.light, is_leased(lane)));
+		meter->delay_ns += placed.queue_ns;
+	}
+
+	meter->queue_ns += placed.queue_ns;
+	if (placed.queue_ns > lane.schedule->mark_ns && bpf_skb_ecn_set_ce(skb))
+		meter->marked++;
+	return true;
+}

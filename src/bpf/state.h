@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The maps and load-time constants of one device's programs. */
+#pragma once
+
+#include <vmlinux.h>
+
+#include <bpf/bpf_helpers.h>
+
+#include "base.h"
+#include "intf.h"
+
+#define BUDGET_COUNT (DIR_COUNT * BUDGETS_PER_DIRECTION)
+
+/* The verifier prunes what these turn off. */
+const volatile __u32 ifindex;
+const volatile enum shaper shaper;
+const volatile bool has_ethernet;
+const volatile bool has_tstamp_type;
+const volatile bool has_manual_clock;
+
+/* Puts enums that no shared struct mentions into BTF, and so into Rust. */
+struct {
+	enum limit limit;
+	enum lane lane;
+	enum direction direction;
+	enum reason reason;
+	enum htb_class htb_class;
+	enum counter counter;
+	enum budget_id budget_id;
+	struct flow_event flow_event;
+} const volatile exported_types;
+
+#define DEFINE_MAP(name, map_type, key_type, value_type, entries, flags) \
+	struct {                                                         \
+		__uint(type, map_type);                                  \
+		__type(key, key_type);                                   \
+		__type(value, value_type);                               \
+		__uint(max_entries, entries);                            \
+		__uint(map_flags, flags);                                \
+	} name SEC(".maps")
+
+/* Shared by all devices. The daemon sweeps `flows`; an LRU would evict idle vip flows. */
+DEFINE_MAP(flows, BPF_MAP_TYPE_HASH, struct flow_key, struct flow, MAX_FLOWS, 0);
+DEFINE_MAP(shared, BPF_MAP_TYPE_ARRAY, __u32, struct shared, 1, BPF_F_MMAPABLE);
+DEFINE_MAP(rule_peers, BPF_MAP_TYPE_LPM_TRIE, struct peer_key, struct scopes, MAX_RULE_ENTRIES,
+	   BPF_F_NO_PREALLOC);
+DEFINE_MAP(rule_ports, BPF_MAP_TYPE_LPM_TRIE, struct port_key, struct rule_match, MAX_RULE_ENTRIES,
+	   BPF_F_NO_PREALLOC);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 19);
+} flow_events SEC(".maps");
+
+/* This device's own. */
+DEFINE_MAP(switches, BPF_MAP_TYPE_ARRAY, __u32, struct switches, 1, BPF_F_MMAPABLE);
+DEFINE_MAP(plans, BPF_MAP_TYPE_ARRAY, __u32, struct plan, BUDGET_COUNT, BPF_F_MMAPABLE);
+DEFINE_MAP(budgets, BPF_MAP_TYPE_ARRAY, __u32, struct budget, BUDGET_COUNT, BPF_F_MMAPABLE);
+DEFINE_MAP(meters, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct meters, 1, 0);
+
+static __always_inline void *array_at(void *map, __u32 index)
+{
+	return bpf_map_lookup_elem(map, &index);
+}
+
+static __always_inline __u64 read_clock(void)
+{
+	const struct switches *set = has_manual_clock ? array_at(&switches, 0) : NULL;
+
+	return set ? set->manual_clock_ns : bpf_ktime_get_ns();
+}
+
+static __always_inline bool xdp_classifies(void)
+{
+	const struct switches *set = array_at(&switches, 0);
+
+	return set && set->xdp_classifies;
+}
+
+static __always_inline void count(enum counter counter)
+{
+	struct meters *cpu = array_at(&meters, 0);
+
+	if (cpu && counter < COUNTER_COUNT)
+		cpu->counters[counter]++;
+}
+
+static __always_inline struct lane_meter *lane_meter(struct meters *cpu, enum direction dir,
+						     __u32 lane)
+{
+	barrier_var(lane);
+	return &cpu->directions[dir].lanes[lane < LANE_COUNT ? lane : LANE_STANDARD];
+}

@@ -1,0 +1,175 @@
+//! One device with its controller: observe, decide, apply, report.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::output::Output;
+use crate::control::{Burst, Controller, Decision, Forecast, Settings, Time};
+use crate::datapath::{Port, ShaperKind, Totals};
+use crate::host::Netlink;
+use crate::policy::{Config, Direction, Lane, PerLane};
+use crate::report::{BurstForecast, DeviceStatus, Event, LinkRate, Traffic, Warning, millis};
+
+const STATS_INTERVAL: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+pub struct Managed {
+    pub port: Port,
+    pub controller: Controller,
+    stated: LinkRate,
+    decision: Option<Decision>,
+    bursts: u64,
+    intact: bool,
+    failing: bool,
+    /// The kernel's fallback follows the settings and the estimate.
+    fallback_is_stale: bool,
+    last_stats: (Time, Totals),
+    traffic: Traffic,
+}
+
+fn settings(port: &Port, config: &Config, link: LinkRate) -> Settings {
+    Settings {
+        link_rate: link.link_rate_bps,
+        mtu: port.mtu(),
+        commits_packets: port.info.shaper == ShaperKind::Edt,
+        lanes: config.lanes,
+        tunables: config.tunables,
+    }
+}
+
+impl Managed {
+    pub fn new(port: Port, config: &Config, link: LinkRate, now: Time) -> Self {
+        Self {
+            controller: Controller::new(settings(&port, config, link)),
+            port,
+            stated: link,
+            decision: None,
+            bursts: 0,
+            intact: true,
+            failing: false,
+            fallback_is_stale: false,
+            last_stats: (now, Totals::default()),
+            traffic: Traffic::default(),
+        }
+    }
+
+    pub fn reconfigure(&mut self, config: &Config, link: LinkRate) {
+        *self.controller.settings_mut() = settings(&self.port, config, link);
+        self.stated = link;
+        self.fallback_is_stale = true;
+    }
+
+    /// Returns when to tick again. If ticks keep failing, the lease runs out, which is safe.
+    pub fn tick(&mut self, netlink: &mut Netlink, output: &Output, now: Time) -> Duration {
+        let result = self.try_tick(netlink, output, now);
+        if let Err(error) = &result
+            && !self.failing
+        {
+            let iface = &self.port.info.iface;
+            output.warn(
+                Warning::ControlFailed,
+                Some(iface),
+                format!("cannot steer {iface}: {error:#}"),
+            );
+        }
+        self.failing = result.is_err();
+        result.unwrap_or(RETRY_AFTER)
+    }
+
+    fn try_tick(&mut self, netlink: &mut Netlink, output: &Output, now: Time) -> Result<Duration> {
+        let sample = self.port.sample(netlink, now)?;
+        let outcome = self.controller.step(&sample);
+        if let Some((burst, forecast)) = outcome.finished {
+            self.bursts += 1;
+            output.emit(self.burst_event(burst, forecast, now));
+        }
+        if now - self.last_stats.0 >= STATS_INTERVAL {
+            self.report_stats(netlink, output, now)?;
+        }
+        if !self.intact {
+            return Ok(RETRY_AFTER);
+        }
+
+        if self.fallback_is_stale {
+            self.port.set_fallback(
+                netlink,
+                &self.controller.fallback(),
+                self.controller.link_rate(),
+            )?;
+            self.fallback_is_stale = false;
+        }
+        self.port.apply(netlink, &outcome.plan, now)?;
+        if self.is_shaping()
+            && self.decision.is_none_or(|last| outcome.decision.differs_from(&last))
+        {
+            self.decision = Some(outcome.decision);
+            output.emit(Event::RateDecision {
+                iface: self.port.info.iface.clone(),
+                direction: Direction::Egress,
+                lane: Lane::Bulk,
+                decision: outcome.decision,
+            });
+        }
+        Ok(outcome.next_tick)
+    }
+
+    fn burst_event(&self, burst: Burst, forecast: Option<Forecast>, now: Time) -> Event {
+        Event::Burst {
+            iface: self.port.info.iface.clone(),
+            direction: Direction::Egress,
+            bytes: burst.bytes,
+            duration_ms: millis(burst.duration()),
+            age_ms: millis(now - burst.start),
+            forecast: forecast.map(|forecast| BurstForecast {
+                late_ms: millis(burst.start - forecast.start)
+                    - millis(forecast.start - burst.start),
+                bytes: forecast.bytes,
+                duration_ms: millis(forecast.duration),
+                confidence: (forecast.confidence * 100.0).round() / 100.0,
+            }),
+        }
+    }
+
+    fn report_stats(&mut self, netlink: &mut Netlink, output: &Output, now: Time) -> Result<()> {
+        let (then, earlier) = std::mem::replace(&mut self.last_stats, (now, *self.port.totals()));
+        self.traffic = Traffic::between(&earlier, self.port.totals(), now - then);
+        let iface = &self.port.info.iface;
+        output.emit(Event::LaneStats {
+            iface: iface.clone(),
+            link: self.link(),
+            traffic: self.traffic.into(),
+        });
+        self.fallback_is_stale |= self.stated.link_rate_bps.is_none();
+
+        let was_intact = std::mem::replace(&mut self.intact, self.port.is_shaping_intact(netlink)?);
+        if was_intact && !self.intact {
+            let message =
+                format!("{iface} is no longer shaped: it is gone, or its qdiscs were replaced");
+            output.warn(Warning::ShapingLost, Some(iface), message);
+        }
+        Ok(())
+    }
+
+    fn is_shaping(&self) -> bool {
+        self.intact && self.port.info.shaper != ShaperKind::None
+    }
+
+    pub fn link(&self) -> LinkRate {
+        LinkRate { link_rate_bps: self.controller.link_rate(), ..self.stated }
+    }
+
+    pub fn status(&self) -> DeviceStatus {
+        let limits = self.controller.limits();
+        DeviceStatus {
+            port: self.port.info.clone(),
+            shaping: self.is_shaping(),
+            link: self.link(),
+            floor_bps: PerLane::from_fn(|lane| limits[lane].floor),
+            ceiling_bps: PerLane::from_fn(|lane| limits[lane].ceiling),
+            bursts: self.bursts,
+            decision: self.decision.filter(|_| self.is_shaping()),
+            traffic: self.traffic.with_counts(self.port.totals()),
+        }
+    }
+}

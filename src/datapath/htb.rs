@@ -1,0 +1,184 @@
+//! The `htb` shaper.
+//!
+//! ```text
+//! link ─┬─ vip                      static link ─┬─ standard     static vip
+//!       ├─ standard ─┬─ light                    └─ bulk
+//!       │            └─ heavy
+//!       └─ bulk
+//! ```
+//!
+//! Vip's own rate has no limit, so its packets never wait, but HTB still charges them to the
+//! link class. That class's debt is the time that the real link needs to carry them, and until it
+//! is paid nobody can borrow. So bulk yields from the next packet on, with no help from us.
+//!
+//! Bulk's own rate is served regardless, and so is only a trickle until its floor is due. The
+//! classes on the right never change; the programs use them when the lease has run out.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::edt::put_root;
+use super::intf::htb_class as id;
+use crate::control::{LanePlan, Plan, Time};
+use crate::host::htb::{self, Bucket, Class};
+use crate::host::qdisc::{Handle, Qdisc, Stats};
+use crate::host::{Device, Netlink, ROOT_HANDLE};
+use crate::policy::{Lane, PerLane, Rate};
+
+/// The link's saved-up time leaves as a burst and queues in the fabric, so it is short. A
+/// ceiling's only makes up for a late timer.
+const LINK_CREDIT: Duration = Duration::from_micros(250);
+const CEILING_CREDIT: Duration = Duration::from_millis(4);
+/// One GSO packet in 200 ms. HTB keeps debt as time, so at a lower rate one packet would leave a
+/// debt that outlasts the moment when the floor is due.
+const TRICKLE: Rate = Rate::from_bps(2_800_000);
+/// Vip traffic that outruns the link rate we were told must not store up debt without end.
+const MAX_LINK_DEBT: Duration = Duration::from_millis(50);
+const MAX_LEAF_BYTES: u64 = 256 << 20;
+
+const LEAVES: [(id, Lane); 7] = [
+    (id::HTB_VIP, Lane::Vip),
+    (id::HTB_STANDARD_LIGHT, Lane::Standard),
+    (id::HTB_STANDARD_HEAVY, Lane::Standard),
+    (id::HTB_BULK, Lane::Bulk),
+    (id::HTB_STATIC_VIP, Lane::Vip),
+    (id::HTB_STATIC_STANDARD, Lane::Standard),
+    (id::HTB_STATIC_BULK, Lane::Bulk),
+];
+
+pub struct HtbShaper {
+    device: u32,
+    adaptive: Vec<Class>,
+    /// Our model of the link class's debt, which the kernel gives no way to clear.
+    link_debt: Duration,
+    link_rate: Rate,
+    link_sent: Option<(Time, u64)>,
+    /// What adopted classes had counted before we started.
+    inherited: PerLane<Stats>,
+}
+
+impl HtbShaper {
+    pub fn install(netlink: &mut Netlink, device: &Device, fallback: &Plan) -> Result<Self> {
+        put_root(netlink, device, htb::qdisc())?;
+        let mut shaper = Self {
+            device: device.index,
+            adaptive: Vec::new(),
+            link_debt: Duration::ZERO,
+            link_rate: Rate::MAX,
+            link_sent: None,
+            inherited: PerLane::default(),
+        };
+        shaper.apply(netlink, fallback)?;
+        shaper.set_fallback(netlink, fallback)?;
+        shaper.inherited = shaper.read(netlink, Time::default())?;
+        Ok(shaper)
+    }
+
+    pub fn set_fallback(&mut self, netlink: &mut Netlink, plan: &Plan) -> Result<()> {
+        let link = plan.link_rate.unwrap_or(Rate::MAX);
+        let lane =
+            |class, lane: Lane| lane_class(class, id::HTB_STATIC_LINK, &plan.lanes[lane], lane);
+        for class in [
+            link_class(id::HTB_STATIC_LINK, link),
+            vip_class(id::HTB_STATIC_VIP, id::HTB_DIRECT, plan),
+            lane(id::HTB_STATIC_STANDARD, Lane::Standard),
+            lane(id::HTB_STATIC_BULK, Lane::Bulk),
+        ] {
+            class.put(netlink, self.device)?;
+        }
+
+        // The programs drop by the delay that we measure. This bounds it when we cannot.
+        for (leaf, lane) in LEAVES {
+            let lane = &plan.lanes[lane];
+            let bytes = plan.open_rate(lane).unwrap_or(Rate::MAX).bytes_in(lane.drop_after);
+            let own_handle = Handle { major: ROOT_HANDLE.major + leaf.0 as u16, minor: 0 };
+            Qdisc::bfifo(bytes.min(MAX_LEAF_BYTES) as u32).put(
+                netlink,
+                self.device,
+                handle(leaf),
+                own_handle,
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn apply(&mut self, netlink: &mut Netlink, plan: &Plan) -> Result<()> {
+        let stated = plan.link_rate.unwrap_or(Rate::MAX);
+        self.link_rate = if self.link_debt > MAX_LINK_DEBT { Rate::MAX } else { stated };
+
+        let PerLane { standard, bulk, .. } = plan.lanes;
+        let trickle = TRICKLE.min(stated.scaled(0.01)).min(bulk.ceiling.unwrap_or(TRICKLE));
+        let bulk = LanePlan { guarantee: bulk.guarantee.max(trickle), ..bulk };
+        let borrower = LanePlan { guarantee: Rate::ZERO, ..standard };
+        let classes = [
+            link_class(id::HTB_LINK, self.link_rate),
+            vip_class(id::HTB_VIP, id::HTB_LINK, plan),
+            lane_class(id::HTB_STANDARD, id::HTB_LINK, &standard, Lane::Standard),
+            lane_class(id::HTB_STANDARD_LIGHT, id::HTB_STANDARD, &standard, Lane::Vip),
+            lane_class(id::HTB_STANDARD_HEAVY, id::HTB_STANDARD, &borrower, Lane::Standard),
+            lane_class(id::HTB_BULK, id::HTB_LINK, &bulk, Lane::Bulk),
+        ];
+        let applied = std::mem::take(&mut self.adaptive);
+        for class in classes.iter().filter(|class| !applied.contains(class)) {
+            class.put(netlink, self.device)?;
+        }
+        self.adaptive = classes.into();
+        Ok(())
+    }
+
+    /// What each lane's classes have sent, dropped and queued.
+    pub fn read(&mut self, netlink: &mut Netlink, now: Time) -> Result<PerLane<Stats>> {
+        let classes = htb::classes(netlink, self.device)?;
+        let stats = |class| {
+            let found = classes.iter().find(|node| node.handle == handle(class));
+            found.map(|node| node.stats).unwrap_or_default()
+        };
+
+        let sent = stats(id::HTB_LINK).sent_bytes;
+        if let Some((then, before)) = self.link_sent.replace((now, sent)) {
+            let charged = self.link_rate.time_for(sent.saturating_sub(before));
+            self.link_debt = (self.link_debt + charged).saturating_sub(now - then);
+        }
+
+        Ok(PerLane::from_fn(|lane| {
+            let leaves = || LEAVES.iter().filter(|leaf| leaf.1 == lane).map(|leaf| stats(leaf.0));
+            let sum = |field: fn(Stats) -> u64| leaves().map(field).sum::<u64>();
+            Stats {
+                sent_bytes: sum(|leaf| leaf.sent_bytes)
+                    .saturating_sub(self.inherited[lane].sent_bytes),
+                drops: sum(|leaf| leaf.drops).saturating_sub(self.inherited[lane].drops),
+                backlog_bytes: sum(|leaf| leaf.backlog_bytes),
+            }
+        }))
+    }
+}
+
+fn handle(class: id) -> Handle {
+    Handle { minor: class.0 as u16, ..ROOT_HANDLE }
+}
+
+fn bucket(rate: Rate, credit: Duration) -> Bucket {
+    Bucket { bytes_per_s: rate.max(Rate::MIN).bps() / 8, credit }
+}
+
+fn link_class(class: id, rate: Rate) -> Class {
+    let rate = bucket(rate, LINK_CREDIT);
+    Class { id: handle(class), parent: ROOT_HANDLE, rate, ceil: rate, priority: 0 }
+}
+
+fn vip_class(class: id, parent: id, plan: &Plan) -> Class {
+    let rate = bucket(plan.lanes.vip.ceiling.unwrap_or(Rate::MAX), CEILING_CREDIT);
+    Class { id: handle(class), parent: handle(parent), rate, ceil: rate, priority: 0 }
+}
+
+/// `rank` is the lane whose place it takes when classes borrow.
+fn lane_class(class: id, parent: id, lane: &LanePlan, rank: Lane) -> Class {
+    Class {
+        id: handle(class),
+        parent: handle(parent),
+        rate: bucket(lane.guarantee, CEILING_CREDIT),
+        ceil: bucket(lane.ceiling.unwrap_or(Rate::MAX), CEILING_CREDIT),
+        priority: rank as u32,
+    }
+}

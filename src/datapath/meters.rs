@@ -1,0 +1,108 @@
+//! The programs' counters, summed over the CPUs.
+
+use anyhow::{Context, Result};
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use serde::{Deserialize, Serialize};
+
+use super::intf::{self, counter, from_bytes};
+use crate::policy::{Direction, PerLane};
+
+/// The fields are those of `struct lane_meter`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct LaneTotals {
+    pub packets: u64,
+    pub bytes: u64,
+    pub acked_bytes: u64,
+    pub delay_ns: u64,
+    pub queue_ns: u64,
+    pub marked: u64,
+    pub dropped: u64,
+    pub windows_lowered: u64,
+}
+
+/// Packets that took an unusual path.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counters {
+    pub not_ip: u64,
+    pub link_control: u64,
+    pub malformed: u64,
+    pub flow_table_full: u64,
+    pub events_lost: u64,
+    pub lease_expired: u64,
+    pub foreign_stamp: u64,
+    pub map_error: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub egress: PerLane<LaneTotals>,
+    pub ingress: PerLane<LaneTotals>,
+    pub counters: Counters,
+}
+
+pub struct Meters(MapHandle);
+
+impl Meters {
+    pub fn new(map: MapHandle) -> Self {
+        Self(map)
+    }
+
+    pub fn read(&self) -> Result<Totals> {
+        let copies = self.0.lookup_percpu(&0_u32.to_ne_bytes(), MapFlags::ANY)?;
+        let copies = copies.context("the meters are missing")?;
+        let cpus: Vec<intf::meters> = copies.iter().filter_map(|copy| from_bytes(copy)).collect();
+
+        let lanes = |direction: Direction| {
+            PerLane::from_fn(|lane| {
+                let sum = |field: fn(&intf::lane_meter) -> u64| {
+                    let of = |cpu: &intf::meters| {
+                        field(&cpu.directions[direction as usize].lanes[lane as usize])
+                    };
+                    cpus.iter().map(of).fold(0, u64::wrapping_add)
+                };
+                LaneTotals {
+                    packets: sum(|meter| meter.packets),
+                    bytes: sum(|meter| meter.bytes),
+                    acked_bytes: sum(|meter| meter.acked_bytes),
+                    delay_ns: sum(|meter| meter.delay_ns),
+                    queue_ns: sum(|meter| meter.queue_ns),
+                    marked: sum(|meter| meter.marked),
+                    dropped: sum(|meter| meter.dropped),
+                    windows_lowered: sum(|meter| meter.windows_lowered),
+                }
+            })
+        };
+        let count = |which: counter| cpus.iter().map(|cpu| cpu.counters[which.0 as usize]).sum();
+        Ok(Totals {
+            egress: lanes(Direction::Egress),
+            ingress: lanes(Direction::Ingress),
+            counters: Counters {
+                not_ip: count(counter::COUNTER_NOT_IP),
+                link_control: count(counter::COUNTER_LINK_CONTROL),
+                malformed: count(counter::COUNTER_MALFORMED),
+                flow_table_full: count(counter::COUNTER_FLOW_TABLE_FULL),
+                events_lost: count(counter::COUNTER_EVENTS_LOST),
+                lease_expired: count(counter::COUNTER_LEASE_EXPIRED),
+                foreign_stamp: count(counter::COUNTER_FOREIGN_STAMP),
+                map_error: count(counter::COUNTER_MAP_ERROR),
+            },
+        })
+    }
+}
+
+impl LaneTotals {
+    /// The sums of delays can wrap on a busy link, which a difference survives.
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            packets: self.packets.wrapping_sub(earlier.packets),
+            bytes: self.bytes.saturating_sub(earlier.bytes),
+            acked_bytes: self.acked_bytes.wrapping_sub(earlier.acked_bytes),
+            delay_ns: self.delay_ns.wrapping_sub(earlier.delay_ns),
+            queue_ns: self.queue_ns.wrapping_sub(earlier.queue_ns),
+            marked: self.marked.wrapping_sub(earlier.marked),
+            dropped: self.dropped.saturating_sub(earlier.dropped),
+            windows_lowered: self.windows_lowered.wrapping_sub(earlier.windows_lowered),
+        }
+    }
+}

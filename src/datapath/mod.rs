@@ -1,0 +1,26 @@
+//! The kernel's half: loading and attaching the programs, their maps, and the two shapers.
+
+mod attach;
+mod edt;
+mod flows;
+mod htb;
+pub mod intf;
+mod mapped;
+mod meters;
+pub mod native;
+mod port;
+mod programs;
+mod rules;
+mod schedule;
+mod shaper;
+mod sys;
+
+pub use attach::{IngressHook, TcHookKind};
+pub use flows::{Cause, FlowCounts, FlowEvent, FlowEvents, FlowId, FlowTable};
+pub use meters::{Counters, LaneTotals, Totals};
+pub use port::{Installer, Port, PortInfo, PortOptions};
+pub use programs::{Hook, LoadOptions, Programs, Tables};
+pub use rules::RuleMaps;
+pub use schedule::{LEASE, Schedules};
+pub use shaper::ShaperKind;
+pub use sys::{TestRun, attach_xdp, test_run};

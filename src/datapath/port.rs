@@ -1,0 +1,251 @@
+//! A device that viplane manages: its programs and shaper, sampled and steered as one.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::attach::Links;
+use super::htb::HtbShaper;
+use super::intf::limit;
+use super::{
+    IngressHook, LoadOptions, Programs, ShaperKind, Tables, TcHookKind, Totals, edt, shaper,
+};
+use crate::control::{LaneSample, Plan, Sample, Time};
+use crate::host::qdisc::{self, Stats};
+use crate::host::{Change, Device, Journal, Netlink, ROOT_HANDLE, bpffs};
+use crate::policy::{Direction, Lane, PerLane, Rate, ShaperChoice, XdpChoice};
+
+#[derive(Clone, Copy, Debug)]
+pub struct PortOptions {
+    /// `None` observes.
+    pub shaper: Option<ShaperChoice>,
+    pub xdp: XdpChoice,
+    pub link_rate: Option<Rate>,
+    pub replace_qdisc: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PortInfo {
+    pub iface: String,
+    pub ifindex: u32,
+    pub shaper: ShaperKind,
+    pub tc_hook: TcHookKind,
+    pub ingress_hook: IngressHook,
+    pub ingress_hook_reason: String,
+}
+
+/// What making ports needs. Every change to the host goes through the journal.
+pub struct Installer<'a> {
+    pub netlink: &'a mut Netlink,
+    pub journal: &'a mut Journal,
+    /// A mounted bpffs.
+    pub pins: Option<PathBuf>,
+    /// Made by the first port.
+    pub tables: Option<Tables>,
+}
+
+pub struct Port {
+    pub info: PortInfo,
+    device: Device,
+    programs: Programs,
+    links: Links,
+    htb: Option<HtbShaper>,
+    plan: Plan,
+    totals: Totals,
+    /// Under HTB, each lane's backlog as a delay.
+    measured_queues: PerLane<Duration>,
+    last_sent: PerLane<Time>,
+}
+
+impl PortOptions {
+    /// Finds what would stop a port from being made, before anything has been changed.
+    pub fn check(&self, netlink: &mut Netlink, device: &Device) -> Result<()> {
+        if self.shaper.is_some() && !self.replace_qdisc {
+            shaper::refuse_foreign_qdisc(netlink, device)?;
+        }
+        Ok(())
+    }
+}
+
+impl Port {
+    /// Loads the programs. No packet meets them until `start`.
+    pub fn load(
+        installer: &mut Installer<'_>,
+        device: Device,
+        options: &PortOptions,
+    ) -> Result<Self> {
+        let Installer { netlink, journal, .. } = installer;
+        let ifindex = device.index;
+        let shaper = match options.shaper {
+            None => ShaperKind::None,
+            Some(choice) => {
+                if device.tx_queue_len == 0 {
+                    journal.record(Change::ZeroQueueLength { ifindex })?;
+                }
+                let has_fq = choice != ShaperChoice::Htb && qdisc::kernel_has_fq(netlink, ifindex)?;
+                shaper::choose(choice, has_fq, &device, options.link_rate)?
+            }
+        };
+
+        let pins = installer
+            .pins
+            .as_ref()
+            .map(|mount| bpffs::device_folder(mount, ifindex))
+            .transpose()?;
+        if let Some(path) = pins.clone() {
+            journal.record(Change::Pins { ifindex, path })?;
+        }
+        let links = Links::new(ifindex, pins.as_deref())?;
+
+        let (ingress_hook, ingress_hook_reason) = IngressHook::choose(options.xdp, &device);
+        let flows = format!("flows-v{}", limit::MAP_LAYOUT_VERSION.0);
+        let load = LoadOptions {
+            ifindex,
+            shaper,
+            has_ethernet: device.has_ethernet,
+            with_xdp: ingress_hook != IngressHook::Tc,
+            manual_clock: false,
+            flow_table_pin: pins.map(|pins| pins.join(flows)),
+        };
+        let (programs, tables) = Programs::load(&load, installer.tables.as_ref())?;
+        installer.tables = Some(tables);
+
+        let (iface, tc_hook) = (device.name.clone(), TcHookKind::Tcx);
+        Ok(Self {
+            info: PortInfo { iface, ifindex, shaper, tc_hook, ingress_hook, ingress_hook_reason },
+            device,
+            programs,
+            links,
+            htb: None,
+            plan: Plan::default(),
+            totals: Totals::default(),
+            measured_queues: PerLane::default(),
+            last_sent: PerLane::default(),
+        })
+    }
+
+    /// Installs the shaper, then the programs. Returns the kernel's error if it refused XDP.
+    pub fn start(
+        &mut self,
+        installer: &mut Installer<'_>,
+        fallback: &Plan,
+        now: Time,
+    ) -> Result<Option<std::io::Error>> {
+        let Installer { netlink, journal, .. } = installer;
+        let root = Change::RootQdisc { ifindex: self.device.index };
+        if self.info.shaper == ShaperKind::None {
+            // An earlier run may have crashed while shaping.
+            journal.undo(netlink, |change| *change == root)?;
+        } else {
+            journal.record(root)?;
+        }
+        self.install_shaper(netlink, fallback)?;
+        self.programs.schedules.set_fallback(fallback, fallback.link_rate);
+        self.apply(netlink, fallback, now)?;
+
+        let refusal = self.links.attach_xdp(&self.programs, self.info.ingress_hook)?.err();
+        if let Some(error) = &refusal {
+            let wanted = std::mem::replace(&mut self.info.ingress_hook, IngressHook::Tc);
+            self.info.ingress_hook_reason = format!("the kernel refused {wanted}: {error}");
+        }
+        self.info.tc_hook = self.links.attach_tc(&self.programs, netlink, journal)?;
+        Ok(refusal)
+    }
+
+    fn install_shaper(&mut self, netlink: &mut Netlink, fallback: &Plan) -> Result<()> {
+        let installed = match self.info.shaper {
+            ShaperKind::None => Ok(()),
+            ShaperKind::Edt => edt::install(netlink, &self.device),
+            ShaperKind::Htb => {
+                HtbShaper::install(netlink, &self.device, fallback).map(|htb| self.htb = Some(htb))
+            }
+        };
+        installed.with_context(|| format!("cannot shape {}", self.device.name))
+    }
+
+    /// Whether the qdiscs that carry out the plan are still there.
+    pub fn is_shaping_intact(&self, netlink: &mut Netlink) -> Result<bool> {
+        let qdiscs = qdisc::list(netlink, self.device.index)?;
+        Ok(match self.info.shaper {
+            ShaperKind::None => true,
+            ShaperKind::Edt => edt::is_intact(&qdiscs),
+            ShaperKind::Htb => qdiscs.iter().any(|qdisc| qdisc.handle == ROOT_HANDLE),
+        })
+    }
+
+    pub fn mtu(&self) -> u32 {
+        self.device.mtu
+    }
+
+    /// As of the last sample.
+    pub fn totals(&self) -> &Totals {
+        &self.totals
+    }
+
+    pub fn sample(&mut self, netlink: &mut Netlink, now: Time) -> Result<Sample> {
+        let mut totals = self.programs.totals()?;
+        let classes = self.htb.as_mut().map(|htb| htb.read(netlink, now)).transpose()?;
+        let burst = self.programs.schedules.latest_burst(Direction::Egress);
+        let bursting = burst.is_some_and(|burst| burst.end > now);
+
+        let lanes = PerLane::from_fn(|lane| {
+            let total = &mut totals.egress[lane];
+            if let Some(classes) = &classes {
+                total.bytes = classes[lane].sent_bytes;
+                total.dropped += classes[lane].drops;
+            }
+            let new = total.since(&self.totals.egress[lane]);
+            if new.packets > 0 {
+                self.last_sent[lane] = now;
+            }
+            let (queue, waiting) = match &classes {
+                Some(classes) => self.htb_queue(lane, &classes[lane], bursting),
+                None => {
+                    let queue = Duration::from_nanos(new.queue_ns / new.packets.max(1));
+                    (queue, self.has_stamped_packets(lane, now))
+                }
+            };
+            LaneSample { sent_bytes: new.bytes, acked_bytes: new.acked_bytes, queue, waiting }
+        });
+        self.totals = totals;
+        Ok(Sample { now, burst, lanes })
+    }
+
+    fn htb_queue(&mut self, lane: Lane, class: &Stats, bursting: bool) -> (Duration, bool) {
+        let plan = &self.plan.lanes[lane];
+        let at_floor = bursting && lane != Lane::Vip && plan.guarantee > Rate::ZERO;
+        let rate = if at_floor { Some(plan.guarantee) } else { self.plan.open_rate(plan) };
+        self.measured_queues[lane] = rate.unwrap_or(Rate::MAX).time_for(class.backlog_bytes);
+        (self.measured_queues[lane], class.backlog_bytes > 0)
+    }
+
+    /// The link's clock does not say whose packets it holds, but a lane that has been silent for
+    /// longer than any packet may wait has none.
+    fn has_stamped_packets(&self, lane: Lane, now: Time) -> bool {
+        let longest_wait = self.plan.max_hold + self.plan.lanes[lane].drop_after;
+        now - self.last_sent[lane] < longest_wait
+            && self.programs.schedules.booked_until(lane) > now
+    }
+
+    /// Renews the lease only if the whole plan is in force.
+    pub fn apply(&mut self, netlink: &mut Netlink, plan: &Plan, now: Time) -> Result<()> {
+        if let Some(htb) = &mut self.htb {
+            htb.apply(netlink, plan)?;
+        }
+        self.programs.schedules.publish(plan, now, &self.measured_queues);
+        self.plan.clone_from(plan);
+        Ok(())
+    }
+
+    pub fn set_fallback(
+        &mut self,
+        netlink: &mut Netlink,
+        plan: &Plan,
+        link: Option<Rate>,
+    ) -> Result<()> {
+        self.programs.schedules.set_fallback(plan, link);
+        self.htb.as_mut().map_or(Ok(()), |htb| htb.set_fallback(netlink, plan))
+    }
+}

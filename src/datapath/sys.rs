@@ -1,0 +1,110 @@
+//! The libbpf calls that libbpf-rs has no safe form of.
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr::null;
+use std::time::Duration;
+
+use libbpf_rs::libbpf_sys as bpf;
+
+use super::intf::__sk_buff;
+use crate::policy::Direction;
+
+const XDP_FLAGS_SKB_MODE: u32 = 2;
+const XDP_FLAGS_DRV_MODE: u32 = 4;
+
+fn checked(status: i32) -> io::Result<i32> {
+    if status < 0 { Err(io::Error::from_raw_os_error(-status)) } else { Ok(status) }
+}
+
+fn new_fd(status: i32) -> io::Result<OwnedFd> {
+    // SAFETY: callers pass what a call that makes a descriptor returned, so nothing else owns it.
+    checked(status).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+fn create_link(program: BorrowedFd<'_>, device: u32, hook: u32, flags: u32) -> io::Result<OwnedFd> {
+    let sz = size_of::<bpf::bpf_link_create_opts>() as _;
+    let options = bpf::bpf_link_create_opts { sz, flags, ..Default::default() };
+    // SAFETY: the options carry their own size and outlive the call.
+    new_fd(unsafe { bpf::bpf_link_create(program.as_raw_fd(), device as i32, hook, &options) })
+}
+
+/// At the head of the chain, because a CNI's program ends it. Before Linux 6.6: `EINVAL`.
+pub fn attach_tcx(
+    program: BorrowedFd<'_>,
+    device: u32,
+    direction: Direction,
+) -> io::Result<OwnedFd> {
+    let hook = match direction {
+        Direction::Egress => bpf::BPF_TCX_EGRESS,
+        Direction::Ingress => bpf::BPF_TCX_INGRESS,
+    };
+    create_link(program, device, hook, bpf::BPF_F_BEFORE)
+}
+
+/// The program stays attached until the link is closed and unpinned.
+pub fn attach_xdp(program: BorrowedFd<'_>, device: u32, native: bool) -> io::Result<OwnedFd> {
+    let mode = if native { XDP_FLAGS_DRV_MODE } else { XDP_FLAGS_SKB_MODE };
+    create_link(program, device, bpf::BPF_XDP, mode)
+}
+
+pub fn update_link(link: BorrowedFd<'_>, program: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the options may be null.
+    checked(unsafe { bpf::bpf_link_update(link.as_raw_fd(), program.as_raw_fd(), null()) })
+        .map(drop)
+}
+
+pub fn detach_link(link: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the call takes only a descriptor.
+    checked(unsafe { bpf::bpf_link_detach(link.as_raw_fd()) }).map(drop)
+}
+
+pub fn pin(object: BorrowedFd<'_>, path: &Path) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the path ends in a zero and outlives the call.
+    checked(unsafe { bpf::bpf_obj_pin(object.as_raw_fd(), path.as_ptr()) }).map(drop)
+}
+
+pub fn open_pin(path: &Path) -> io::Result<OwnedFd> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the path ends in a zero and outlives the call.
+    new_fd(unsafe { bpf::bpf_obj_get(path.as_ptr()) })
+}
+
+#[derive(Debug)]
+pub struct TestRun {
+    pub verdict: i32,
+    pub frame: Vec<u8>,
+    pub duration: Duration,
+}
+
+/// Runs a program on one frame, with no device. TC programs take an `skb`, and update it.
+pub fn test_run(
+    program: BorrowedFd<'_>,
+    frame: &[u8],
+    skb: Option<&mut __sk_buff>,
+) -> io::Result<TestRun> {
+    let mut out = vec![0; frame.len()];
+    let mut options = bpf::bpf_test_run_opts {
+        sz: size_of::<bpf::bpf_test_run_opts>() as _,
+        data_in: frame.as_ptr().cast(),
+        data_size_in: frame.len() as u32,
+        data_out: out.as_mut_ptr().cast(),
+        data_size_out: out.len() as u32,
+        ..Default::default()
+    };
+    if let Some(skb) = skb {
+        options.ctx_out = std::ptr::from_mut(skb).cast();
+        options.ctx_in = options.ctx_out;
+        options.ctx_size_in = size_of::<__sk_buff>() as u32;
+        options.ctx_size_out = options.ctx_size_in;
+    }
+    // SAFETY: each buffer is given with its size and outlives the call.
+    checked(unsafe { bpf::bpf_prog_test_run_opts(program.as_raw_fd(), &mut options) })?;
+    out.truncate(options.data_size_out as usize);
+    let duration = Duration::from_nanos(options.duration.into());
+    Ok(TestRun { verdict: options.retval as i32, frame: out, duration })
+}

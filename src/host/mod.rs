@@ -1,0 +1,31 @@
+//! The machine: netlink, devices, qdiscs, and a journal of what was changed on it.
+
+pub mod bpffs;
+mod change;
+mod clock;
+mod device;
+mod device_lock;
+mod ethtool;
+pub mod htb;
+mod journal;
+pub mod netlink;
+pub mod privilege;
+pub mod qdisc;
+mod run_dir;
+
+pub use change::{Change, FILTER_HANDLE, FILTER_PRIORITY, ROOT_HANDLE};
+pub use clock::monotonic_nanos;
+pub use device::Device;
+pub use device_lock::DeviceLock;
+pub use journal::Journal;
+pub use netlink::Netlink;
+pub use run_dir::RunDir;
+
+/// Names this thread's network namespace, for as long as the namespace lives.
+pub fn netns_id() -> anyhow::Result<u64> {
+    use anyhow::Context;
+    use std::os::unix::fs::MetadataExt;
+
+    let path = "/proc/thread-self/ns/net";
+    Ok(std::fs::metadata(path).with_context(|| format!("cannot read {path}"))?.ino())
+}

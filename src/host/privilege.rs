@@ -1,0 +1,44 @@
+//! Checks capabilities up front, so that a missing one is named before anything is changed.
+
+use anyhow::{Context, Result};
+
+use crate::failure::Kind;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Capability {
+    NetAdmin = 12,
+    SysAdmin = 21,
+    Perfmon = 38,
+    Bpf = 39,
+}
+
+impl Capability {
+    fn name(self) -> &'static str {
+        match self {
+            Self::NetAdmin => "CAP_NET_ADMIN",
+            Self::SysAdmin => "CAP_SYS_ADMIN",
+            Self::Perfmon => "CAP_PERFMON",
+            Self::Bpf => "CAP_BPF",
+        }
+    }
+
+    fn is_in(self, set: u64) -> bool {
+        let implied = matches!(self, Self::Perfmon | Self::Bpf) && Self::SysAdmin.is_in(set);
+        implied || set & 1 << self as u8 != 0
+    }
+}
+
+pub fn require(command: &str, needed: &[Capability]) -> Result<()> {
+    let status = std::fs::read_to_string("/proc/self/status").context("cannot read /proc")?;
+    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let held = u64::from_str_radix(effective.context("/proc lists no capabilities")?.trim(), 16)?;
+
+    let missing: Vec<_> =
+        needed.iter().filter(|one| !one.is_in(held)).map(|one| one.name()).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let missing = missing.join(", ");
+    Err(Kind::Permission
+        .error(format!("`viplane {command}` needs root: this process lacks {missing}")))
+}

@@ -1,0 +1,47 @@
+//! The programs that viplane is compared with.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use libbpf_rs::skel::{OpenSkel, SkelBuilder};
+use libbpf_rs::{TC_EGRESS, TcHookBuilder};
+
+use super::{Host, IFACE};
+use crate::datapath::attach_xdp;
+use crate::host::{Device, Netlink};
+use crate::policy::Rate;
+
+#[allow(clippy::undocumented_unsafe_blocks)]
+mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/baseline.skel.rs"));
+}
+
+fn device_index() -> Result<u32> {
+    Ok(Device::named(&mut Netlink::open()?, IFACE)?.index)
+}
+
+/// Attaches a generic XDP program that does nothing, until the result is dropped.
+pub fn pass_only_xdp(host: &Host) -> Result<OwnedFd> {
+    host.netns.enter(|| {
+        let mut storage = MaybeUninit::uninit();
+        let loaded = skeleton::BaselineSkelBuilder::default().open(&mut storage)?.load()?;
+        Ok(attach_xdp(loaded.progs.baseline_pass.as_fd(), device_index()?, false)?)
+    })
+}
+
+/// Caps TCP to one port with stamps, for as long as the host lives. The device needs fq.
+pub fn fixed_edt_cap(host: &Host, port: u16, rate: Rate) -> Result<()> {
+    host.netns.enter(|| {
+        let mut storage = MaybeUninit::uninit();
+        let mut open = skeleton::BaselineSkelBuilder::default().open(&mut storage)?;
+        let constants =
+            open.maps.rodata_data.as_deref_mut().context("the object has no constants")?;
+        (constants.capped_port, constants.capped_bytes_per_s) = (port, rate.bps() / 8);
+
+        let loaded = open.load()?;
+        let mut builder = TcHookBuilder::new(loaded.progs.baseline_cap.as_fd());
+        builder.ifindex(device_index()? as i32).hook(TC_EGRESS).create()?.attach()?;
+        Ok(())
+    })
+}

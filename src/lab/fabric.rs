@@ -1,0 +1,148 @@
+//! Two routers with a bottleneck between them, and hosts on either side.
+//!
+//! ```text
+//! near hosts ── router ══ bottleneck ══ router ── far hosts
+//! ```
+//!
+//! The bottleneck is a hop away from every host, so that a socket's own back-pressure ends at its
+//! host, as it does on a real network.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+
+use super::wiring::{Plug, cable};
+use super::{LinkMeter, Netns};
+use crate::policy::Rate;
+
+/// Every host's one device.
+pub const IFACE: &str = "e0";
+const UPLINK: &str = "uplink";
+/// Routers know nothing beyond 10.77.0.0/16 and fd77::/16.
+const FABRIC_PREFIX_BITS: u8 = 16;
+/// Bounds every wait in a workload, so that a fault ends a run and does not hang it.
+const IO_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    pub rate: Rate,
+    pub buffer_bytes: u32,
+    /// The hosts' TCP congestion control. `None`: the kernel's default.
+    pub congestion: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Near,
+    Far,
+}
+
+#[derive(Clone)]
+pub struct Host {
+    pub netns: Netns,
+    /// Where workloads reach it: its IPv4 address, unless `over_ipv6` made this.
+    pub address: IpAddr,
+    pub ipv6: IpAddr,
+}
+
+pub struct Fabric {
+    link: Link,
+    routers: [Netns; 2],
+    subnets: u8,
+}
+
+/// The IPv4 and IPv6 addresses of one end of a cable.
+fn addresses(subnet: u8, end: u8) -> [IpNet; 2] {
+    let ipv6 = Ipv6Addr::new(0xfd77, subnet.into(), 0, 0, 0, 0, 0, end.into());
+    [
+        IpNet::new_assert(Ipv4Addr::new(10, 77, subnet, end).into(), 24),
+        IpNet::new_assert(ipv6.into(), 64),
+    ]
+}
+
+fn new_netns() -> Result<Netns> {
+    let netns = Netns::new()?;
+    netns.set_sysctl("ipv6/conf/default/accept_dad", "0")?;
+    // Runs must not learn from each other.
+    netns.set_sysctl("ipv4/tcp_no_metrics_save", "1")?;
+    Plug::bring_up(&netns, "lo")?;
+    Ok(netns)
+}
+
+impl Fabric {
+    pub fn new(link: Link) -> Result<Self> {
+        let routers = [new_netns()?, new_netns()?];
+        let plugs = cable([(&routers[0], UPLINK), (&routers[1], UPLINK)], 1)?;
+        for ((router, mut plug), end) in routers.iter().zip(plugs).zip([1, 2]) {
+            router.set_sysctl("ipv4/ip_forward", "1")?;
+            router.set_sysctl("ipv6/conf/all/forwarding", "1")?;
+            for (own, other) in addresses(0, end).into_iter().zip(addresses(0, 3 - end)) {
+                plug.add_address(own)?;
+                plug.add_route(IpNet::new(own.addr(), FABRIC_PREFIX_BITS)?, other.addr(), None)?;
+            }
+            plug.throttle(&link)?;
+        }
+        Ok(Self { link, routers, subnets: 0 })
+    }
+
+    pub fn add_host(&mut self, side: Side) -> Result<Host> {
+        self.add_host_with_queues(side, 1)
+    }
+
+    pub fn add_host_with_queues(&mut self, side: Side, queues: u32) -> Result<Host> {
+        self.subnets += 1;
+        let (netns, port) = (new_netns()?, format!("port{}", self.subnets));
+        let [mut host, mut router] = cable([(&netns, IFACE), (self.router(side), &port)], queues)?;
+        let own = addresses(self.subnets, 2);
+        for (own, gateway) in own.into_iter().zip(addresses(self.subnets, 1)) {
+            router.add_address(gateway)?;
+            host.add_address(own)?;
+            host.add_route(IpNet::new(own.addr(), 0)?, gateway.addr(), self.link.congestion)?;
+        }
+        Ok(Host { netns, address: own[0].addr(), ipv6: own[1].addr() })
+    }
+
+    pub fn router(&self, side: Side) -> &Netns {
+        &self.routers[side as usize]
+    }
+
+    /// Changes the bottleneck's rate, in both directions.
+    pub fn set_rate(&mut self, rate: Rate) -> Result<()> {
+        self.link.rate = rate;
+        self.routers
+            .iter()
+            .try_for_each(|router| Plug::bring_up(router, UPLINK)?.throttle(&self.link))
+    }
+
+    /// Starts to count what crosses the bottleneck from this side.
+    pub fn meter(&self, from: Side) -> Result<LinkMeter> {
+        LinkMeter::start(self.router(from), UPLINK, self.link.rate)
+    }
+}
+
+impl Host {
+    /// The same host, for workloads to reach over IPv6.
+    pub fn over_ipv6(&self) -> Self {
+        Self { address: self.ipv6, ..self.clone() }
+    }
+
+    /// Both ends of a new connection from this host. Port 0 takes any.
+    pub fn connect(&self, server: &Self, port: u16) -> Result<[TcpStream; 2]> {
+        let listener =
+            server.netns.enter(|| Ok(TcpListener::bind(SocketAddr::new(server.address, port))?))?;
+        let address = listener.local_addr()?;
+        let client = self.netns.enter(|| {
+            TcpStream::connect_timeout(&address, IO_TIMEOUT)
+                .with_context(|| format!("cannot reach {address}"))
+        })?;
+        let ends = [client, listener.accept()?.0];
+        for end in &ends {
+            end.set_nodelay(true)?;
+            end.set_read_timeout(Some(IO_TIMEOUT))?;
+            end.set_write_timeout(Some(IO_TIMEOUT))?;
+        }
+        Ok(ends)
+    }
+}

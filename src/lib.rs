@@ -1,0 +1,22 @@
+//! viplane keeps a training job's collectives as fast as they are on an idle network, and gives
+//! checkpoints and dataset reads all that is left.
+//!
+//! The product is the `viplane` command. The modules below serve its binary, tests and
+//! benchmarks; they are not an interface for other crates.
+
+pub use cli::main;
+
+mod cli;
+#[doc(hidden)]
+pub mod control;
+mod daemon;
+#[doc(hidden)]
+pub mod datapath;
+mod failure;
+#[doc(hidden)]
+pub mod host;
+#[doc(hidden)]
+pub mod lab;
+#[doc(hidden)]
+pub mod policy;
+mod report;

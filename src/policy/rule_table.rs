@@ -1,0 +1,147 @@
+//! Compiles ordered rules into tables for longest-prefix lookups.
+//!
+//! Each distinct peer prefix is a scope. An address maps to all the scopes that contain it, and
+//! within a scope, (protocol, port) maps to a rule. A longest-prefix lookup would let a narrow
+//! later rule beat a wide earlier one, so each entry holds the earliest rule among its own and
+//! those of the prefixes that contain it. The tables grow with the rules, not with their product.
+
+use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
+
+use ipnet::{IpNet, Ipv6Net};
+
+use super::rule::PortRange;
+use super::{Protocol, Rule};
+
+pub const MAX_SCOPE_DEPTH: usize = 8;
+/// For each of the two tables.
+pub const MAX_RULE_ENTRIES: usize = 262_144;
+
+/// The leading `len` bits of a protocol number followed by a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PortPrefix {
+    pub scope: u32,
+    pub bits: u32,
+    pub len: u8,
+}
+
+impl PortPrefix {
+    const PROTOCOL_BITS: u8 = 8;
+    const ALL_BITS: u8 = 24;
+
+    fn shortened(self, len: u8) -> Self {
+        let dropped = Self::ALL_BITS - len;
+        Self { bits: self.bits >> dropped << dropped, len, ..self }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RuleTable {
+    pub rules: Vec<Rule>,
+    /// IPv4 prefixes are mapped into IPv6. Scopes are counted from 1.
+    pub peers: BTreeMap<Ipv6Net, Vec<u32>>,
+    /// Values are indexes into `rules`.
+    pub ports: BTreeMap<PortPrefix, usize>,
+}
+
+/// One family's `::/0` must not take in the other, so "any peer" and IPv6 prefixes are kept apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    Any,
+    Peer(IpNet),
+}
+
+impl RuleTable {
+    /// An error names the rule that went past a limit.
+    pub fn compile(rules: Vec<Rule>) -> Result<Self, (usize, String)> {
+        let mut scopes: BTreeMap<Scope, (u32, usize)> = BTreeMap::new();
+        let mut own: BTreeMap<PortPrefix, usize> = BTreeMap::new();
+        for (index, rule) in rules.iter().enumerate() {
+            let any = rule.peer.is_empty().then_some(Scope::Any);
+            for scope in rule.peer.iter().map(|peer| Scope::Peer(peer.0)).chain(any) {
+                let next = scopes.len() as u32 + 1;
+                let (id, _) = *scopes.entry(scope).or_insert((next, index));
+                for prefix in port_prefixes(rule, id) {
+                    own.entry(prefix).or_insert(index);
+                }
+                if own.len() >= MAX_RULE_ENTRIES {
+                    let problem =
+                        format!("the rules need more than {MAX_RULE_ENTRIES} table entries");
+                    return Err((index, problem + ": use wider prefixes and port ranges"));
+                }
+            }
+        }
+
+        let earliest = |prefix: PortPrefix| {
+            (0..=prefix.len).filter_map(|len| own.get(&prefix.shortened(len)).copied()).min()
+        };
+        let ports = own.keys().filter_map(|&prefix| Some((prefix, earliest(prefix)?))).collect();
+        Ok(Self { peers: peer_table(&scopes)?, ports, rules })
+    }
+}
+
+fn peer_table(
+    scopes: &BTreeMap<Scope, (u32, usize)>,
+) -> Result<BTreeMap<Ipv6Net, Vec<u32>>, (usize, String)> {
+    let any = scopes.get(&Scope::Any).map(|&(id, _)| id);
+    let mut table = BTreeMap::new();
+    if !scopes.is_empty() {
+        for everyone in [IpNet::default(), IpNet::V6(Ipv6Net::default())] {
+            table.insert(mapped(everyone), Vec::from_iter(any));
+        }
+    }
+    for (scope, &(_, rule)) in scopes {
+        let &Scope::Peer(net) = scope else { continue };
+        let holders = std::iter::successors(Some(net), IpNet::supernet);
+        let ids = holders.filter_map(|net| scopes.get(&Scope::Peer(net))).map(|&(id, _)| id);
+        let ids: Vec<u32> = ids.chain(any).collect();
+        if ids.len() > MAX_SCOPE_DEPTH {
+            let depth = MAX_SCOPE_DEPTH - 1;
+            return Err((rule, format!("{net} lies inside more than {depth} other rules' peers")));
+        }
+        table.insert(mapped(net), ids);
+    }
+    Ok(table)
+}
+
+fn mapped(net: IpNet) -> Ipv6Net {
+    const MAPPED_PREFIX_BITS: u8 = (Ipv6Addr::BITS - u32::BITS) as u8;
+    match net {
+        IpNet::V6(net) => net,
+        IpNet::V4(net) => {
+            Ipv6Net::new_assert(net.addr().to_ipv6_mapped(), MAPPED_PREFIX_BITS + net.prefix_len())
+        }
+    }
+}
+
+fn port_prefixes(rule: &Rule, scope: u32) -> Vec<PortPrefix> {
+    let protocols = match (rule.protocol.as_slice(), rule.port.is_empty()) {
+        ([], true) => return vec![PortPrefix { scope, bits: 0, len: 0 }],
+        ([], false) => &Protocol::WITH_PORTS,
+        (named, _) => named,
+    };
+    let blocks: Vec<(u32, u8)> = match rule.port.as_slice() {
+        [] => vec![(0, 0)],
+        ranges => ranges.iter().flat_map(aligned_blocks).collect(),
+    };
+    let with_protocol = |&Protocol(number)| {
+        blocks.iter().map(move |&(port, len)| PortPrefix {
+            scope,
+            bits: u32::from(number) << u16::BITS | port,
+            len: PortPrefix::PROTOCOL_BITS + len,
+        })
+    };
+    protocols.iter().flat_map(with_protocol).collect()
+}
+
+/// Covers a range with the fewest prefixes, each as its first port and its length in bits.
+fn aligned_blocks(range: &PortRange) -> Vec<(u32, u8)> {
+    let (mut port, end) = (u32::from(range.first), u32::from(range.last) + 1);
+    let mut blocks = Vec::new();
+    while port < end {
+        let free_bits = port.trailing_zeros().min((end - port).ilog2());
+        blocks.push((port, (u16::BITS - free_bits) as u8));
+        port += 1 << free_bits;
+    }
+    blocks
+}

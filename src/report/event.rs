@@ -1,0 +1,108 @@
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use super::{LinkRate, Traffic};
+use crate::control::Decision;
+use crate::datapath::{Cause, PortInfo};
+use crate::policy::{Direction, Lane};
+
+/// One line of the event stream.
+#[derive(Debug, Serialize)]
+pub struct Envelope<'a> {
+    pub v: u32,
+    #[serde(flatten)]
+    pub event: &'a Event,
+    pub time: String,
+    pub host: &'a str,
+    pub seq: u64,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    Ready {
+        version: &'static str,
+        pid: u32,
+        observe: bool,
+        rules: usize,
+        devices: Vec<ReadyDevice>,
+    },
+    FlowClassified {
+        iface: String,
+        protocol: String,
+        local_addr: IpAddr,
+        local_port: u16,
+        remote_addr: IpAddr,
+        remote_port: u16,
+        lane: Lane,
+        reason: Cause,
+        rule: Option<String>,
+    },
+    Burst {
+        iface: String,
+        direction: Direction,
+        bytes: u64,
+        duration_ms: f64,
+        /// How long before the event's time the burst began.
+        age_ms: f64,
+        forecast: Option<BurstForecast>,
+    },
+    RateDecision {
+        iface: String,
+        direction: Direction,
+        lane: Lane,
+        #[serde(flatten)]
+        decision: Decision,
+    },
+    LaneStats {
+        iface: String,
+        #[serde(flatten)]
+        link: LinkRate,
+        #[serde(flatten)]
+        traffic: Box<Traffic>,
+    },
+    Reloaded {
+        rules: usize,
+    },
+    Warning {
+        code: Warning,
+        iface: Option<String>,
+        message: String,
+    },
+    Stopped {
+        reason: String,
+        /// Whether the host is as it was before the start.
+        restored: bool,
+    },
+}
+
+#[derive(Debug, Serialize)]
+pub struct ReadyDevice {
+    #[serde(flatten)]
+    pub port: PortInfo,
+    #[serde(flatten)]
+    pub link: LinkRate,
+}
+
+#[derive(Debug, Serialize)]
+pub struct BurstForecast {
+    /// How much later than forecast the burst began. Negative: earlier.
+    pub late_ms: f64,
+    pub bytes: u64,
+    pub duration_ms: f64,
+    pub confidence: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Warning {
+    HtbFallback,
+    XdpRefused,
+    NotPinned,
+    ShapingLost,
+    ControlFailed,
+    ReloadFailed,
+    RestartNeeded,
+    EventsDropped,
+}

@@ -1,0 +1,86 @@
+//! The figures that both `lane_stats` events and `status` carry.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::millis;
+use crate::datapath::{Counters, LaneTotals, Totals};
+use crate::policy::{PerLane, Rate};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RateSource {
+    Flag,
+    Config,
+    Device,
+    Estimate,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LinkRate {
+    /// `None` until there is an estimate.
+    pub link_rate_bps: Option<Rate>,
+    pub link_rate_source: RateSource,
+}
+
+/// Counts are since the start. The rate and the delay are over the last interval.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LaneStats {
+    pub rate_bps: Rate,
+    pub delay_ms: f64,
+    pub bytes: u64,
+    pub packets: u64,
+    pub ecn_marked: u64,
+    pub dropped: u64,
+    pub windows_lowered: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    pub interval_ms: f64,
+    pub egress: PerLane<LaneStats>,
+    pub ingress: PerLane<LaneStats>,
+    pub counters: Counters,
+}
+
+impl Traffic {
+    pub fn between(earlier: &Totals, now: &Totals, interval: Duration) -> Self {
+        let stats = |earlier: &LaneTotals, total: &LaneTotals| {
+            let new = total.since(earlier);
+            LaneStats {
+                rate_bps: Rate::of(new.bytes, interval),
+                delay_ms: millis(Duration::from_nanos(new.delay_ns / new.packets.max(1))),
+                bytes: total.bytes,
+                packets: total.packets,
+                ecn_marked: total.marked,
+                dropped: total.dropped,
+                windows_lowered: total.windows_lowered,
+            }
+        };
+        Self {
+            interval_ms: millis(interval),
+            egress: PerLane::from_fn(|lane| stats(&earlier.egress[lane], &now.egress[lane])),
+            ingress: PerLane::from_fn(|lane| stats(&earlier.ingress[lane], &now.ingress[lane])),
+            counters: now.counters,
+        }
+    }
+
+    /// The same rates and delays, with the counts brought up to date.
+    pub fn with_counts(&self, totals: &Totals) -> Self {
+        let counts = Self::between(totals, totals, Duration::ZERO);
+        let merged = |counts: &PerLane<LaneStats>, rates: &PerLane<LaneStats>| {
+            PerLane::from_fn(|lane| {
+                let LaneStats { rate_bps, delay_ms, .. } = rates[lane];
+                LaneStats { rate_bps, delay_ms, ..counts[lane] }
+            })
+        };
+        Self {
+            interval_ms: self.interval_ms,
+            egress: merged(&counts.egress, &self.egress),
+            ingress: merged(&counts.ingress, &self.ingress),
+            counters: totals.counters,
+        }
+    }
+}

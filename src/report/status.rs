@@ -1,0 +1,108 @@
+//! The answer to `viplane status`.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{LinkRate, RateSource, Traffic};
+use crate::control::{Decision, Reason};
+use crate::datapath::{FlowCounts, PortInfo};
+use crate::policy::{Lane, PerLane, Rate};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub v: u32,
+    pub version: String,
+    pub pid: u32,
+    pub uptime_s: u64,
+    pub observe: bool,
+    pub rules: usize,
+    pub flows: FlowCounts,
+    pub devices: Vec<DeviceStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceStatus {
+    #[serde(flatten)]
+    pub port: PortInfo,
+    /// False when observing, and when something else has replaced our qdiscs.
+    pub shaping: bool,
+    #[serde(flatten)]
+    pub link: LinkRate,
+    pub floor_bps: PerLane<Rate>,
+    pub ceiling_bps: PerLane<Option<Rate>>,
+    pub bursts: u64,
+    pub decision: Option<Decision>,
+    #[serde(flatten)]
+    pub traffic: Traffic,
+}
+
+fn or_dash(rate: Option<Rate>) -> String {
+    rate.filter(|&rate| rate != Rate::ZERO).map_or("-".into(), |rate| rate.to_string())
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let uptime = humantime::format_duration(Duration::from_secs(self.uptime_s));
+        let PerLane { vip, standard, bulk } = self.flows;
+        writeln!(f, "viplane {}, pid {}, up {uptime}", self.version, self.pid)?;
+        writeln!(f, "rules: {}; flows: {vip} vip, {standard} standard, {bulk} bulk", self.rules)?;
+        self.devices.iter().try_for_each(|device| write!(f, "\n{device}"))
+    }
+}
+
+impl fmt::Display for DeviceStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let PortInfo { iface, shaper, ingress_hook, .. } = &self.port;
+        let shaping =
+            if self.shaping { format!("shaping with {shaper}") } else { "not shaping".into() };
+        let link = match (self.link.link_rate_bps, self.link.link_rate_source) {
+            (None, _) => "not yet measured".into(),
+            (Some(rate), RateSource::Estimate) => format!("about {rate}"),
+            (Some(rate), _) => rate.to_string(),
+        };
+        writeln!(f, "{iface}: {shaping}, link {link}, arrivals classified at {ingress_hook}")?;
+
+        let mut row = |cells: [&dyn fmt::Display; 8]| {
+            let [lane, out, into, floor, ceiling, delay, marked, dropped] = cells;
+            writeln!(
+                f,
+                "  {lane:<8}{out:>15}{into:>15}{floor:>15}{ceiling:>15}{delay:>10}{marked:>9}{dropped:>9}"
+            )
+        };
+        row([&"lane", &"out", &"in", &"floor", &"ceiling", &"delay", &"marked", &"dropped"])?;
+        for lane in Lane::ALL {
+            let out = self.traffic.egress[lane];
+            row([
+                &lane,
+                &out.rate_bps,
+                &self.traffic.ingress[lane].rate_bps,
+                &or_dash(Some(self.floor_bps[lane])),
+                &or_dash(self.ceiling_bps[lane]),
+                &format!("{:.1} ms", out.delay_ms),
+                &out.ecn_marked,
+                &out.dropped,
+            ])?;
+        }
+
+        write!(f, "  bursts: {}", self.bursts)?;
+        if let Some(Decision { rate, reason }) = self.decision {
+            let rate = rate.map_or("without limit".into(), |rate| rate.to_string());
+            write!(f, "; bulk may send {rate}: {}", in_words(reason))?;
+        }
+        writeln!(f)
+    }
+}
+
+fn in_words(reason: Reason) -> &'static str {
+    match reason {
+        Reason::NothingToProtect => "there is no job to protect",
+        Reason::NoDemand => "it has nothing to send",
+        Reason::Gap => "the job is between bursts",
+        Reason::Ceiling => "that is its ceiling",
+        Reason::Burst => "a burst has the link",
+        Reason::Forecast => "a burst is about to begin",
+        Reason::Floor => "its floor is due",
+    }
+}
