@@ -2,116 +2,103 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use tempfile::TempDir;
-use viplane::lab::{Daemon, Host, IFACE, baseline};
+use viplane::lab::{Daemon, Host, IFACE, Scenario, Stage, baseline};
 use viplane::policy::Rate;
 
-use crate::trial::{Lab, Scenario};
-use crate::workloads::IPERF_PORT;
+use crate::trial::Lab;
+use crate::workloads::{IPERF_PORT, run_lines};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Control {
     /// The job alone
     Idle,
+    /// The job alone, with viplane
+    IdleViplane,
     None,
-    /// Strict priority under a root just below the link's rate
+    /// Strict priority under a root just below the link's rate, behind an ifb for a read
     HtbByHand,
     /// Bulk capped at a fifth of the link, with stamps and fq
     FixedEdt,
     /// CAKE with diffserv3, and bulk marked CS1
     Cake,
     Viplane,
-}
-
-pub struct Setup<'a> {
-    pub rate: Rate,
-    pub ceiling: Option<Rate>,
-    pub tuning: &'a [String],
-}
-
-pub struct Installed(Option<(Daemon, TempDir)>);
-
-impl Installed {
-    pub fn events(&mut self) -> Result<&[Value]> {
-        self.0.as_mut().map_or(Ok(&[]), |(daemon, _)| daemon.events())
-    }
-}
-
-fn tc(host: &Host, commands: &[String]) -> Result<()> {
-    for command in commands {
-        let status = host.netns.command("tc").args(command.split(' ')).status()?;
-        ensure!(status.success(), "tc {command} failed");
-    }
-    Ok(())
+    /// viplane with forecasting off
+    NoForecast,
+    /// viplane with ECN marking off
+    NoEcn,
+    /// viplane with no --link-rate
+    NoLinkRate,
 }
 
 impl Control {
     /// fq and CAKE are compared in the guest, whose kernel is known to have them.
     pub fn suits(self, lab: Lab, scenario: Scenario) -> bool {
-        match self {
-            Self::Viplane => true,
-            Self::None => scenario != Scenario::Ceiling,
-            Self::Idle | Self::HtbByHand => scenario.has_job(),
-            Self::FixedEdt | Self::Cake => scenario.has_job() && lab == Lab::Guest,
-        }
+        !matches!(self, Self::FixedEdt | Self::Cake)
+            || (lab == Lab::Guest && scenario != Scenario::Ingress)
     }
 
-    pub fn bulk_flags(self) -> &'static [&'static str] {
-        if self == Self::Cake { &["--dscp=cs1"] } else { &[] }
+    pub fn has_bulk(self) -> bool {
+        !matches!(self, Self::Idle | Self::IdleViplane)
     }
 
-    pub fn install(self, host: &Host, setup: &Setup<'_>) -> Result<Installed> {
-        let share = |share: f64| format!("{}bit", setup.rate.scaled(share).bps());
-        let (all, most, least) = (share(0.98), share(0.97), share(0.01));
-        let class = |place: &str, rate: &str, priority: u8| {
-            format!(
-                "class add dev {IFACE} parent {place} htb rate {rate} ceil {all} prio {priority} burst 72k cburst 72k quantum 65536"
-            )
+    pub fn bulk_flag(self) -> Option<&'static str> {
+        (self == Self::Cake).then_some("--dscp=cs1")
+    }
+
+    /// Returns the daemons that it started, the client's first.
+    pub fn install(self, stage: &Stage, rate: Rate, tuning: &[String]) -> Result<Vec<Daemon>> {
+        let client = &stage.client;
+        let viplane = |rate: Option<Rate>, line: &str| {
+            let config = format!("[tuning]\n{line}\n{}", tuning.join("\n"));
+            let program = Path::new(env!("CARGO_BIN_EXE_viplane"));
+            let start = |node| Daemon::configured(program, node, rate, &config, &[]);
+            stage.compute_nodes().map(start).collect()
         };
         match self {
             Self::Idle | Self::None => {}
-            Self::HtbByHand => tc(
-                host,
-                &[
-                    format!("qdisc add dev {IFACE} root handle 1: htb default 10"),
-                    class("1: classid 1:1", &all, 0),
-                    class("1:1 classid 1:10", &most, 0),
-                    class("1:1 classid 1:20", &least, 1),
-                    format!(
-                        "filter add dev {IFACE} parent 1: protocol ip u32 match ip dport {IPERF_PORT} 0xffff flowid 1:20"
-                    ),
-                ],
-            )?,
+            Self::HtbByHand => drop(htb_by_hand(client, rate, stage.reads())?),
             Self::FixedEdt => {
-                tc(host, &[format!("qdisc add dev {IFACE} root fq")])?;
-                baseline::fixed_edt_cap(host, IPERF_PORT, setup.rate.scaled(0.2))?;
+                run_lines(client, &format!("tc qdisc add dev {IFACE} root fq"))?;
+                baseline::fixed_edt_cap(client, IPERF_PORT, rate.scaled(0.2))?;
             }
             Self::Cake => {
-                tc(host, &[format!("qdisc add dev {IFACE} root cake bandwidth {all} diffserv3")])?
+                let rate = rate.scaled(0.98).bps();
+                let cake = format!("cake bandwidth {rate}bit diffserv3");
+                run_lines(client, &format!("tc qdisc add dev {IFACE} root {cake}"))?;
             }
-            Self::Viplane => return viplane(host, setup, &share(1.0)),
+            Self::Viplane | Self::IdleViplane => return viplane(Some(rate), ""),
+            Self::NoForecast => return viplane(Some(rate), "forecast = false"),
+            Self::NoEcn => return viplane(Some(rate), "ecn = false"),
+            Self::NoLinkRate => return viplane(None, ""),
         }
-        Ok(Installed(None))
+        Ok(Vec::new())
     }
 }
 
-fn viplane(host: &Host, setup: &Setup<'_>, rate: &str) -> Result<Installed> {
-    let folder = tempfile::tempdir()?;
-    let ceiling =
-        setup.ceiling.map(|rate| format!("[lanes.bulk]\nceiling = \"{}bit\"\n", rate.bps()));
-    let config = folder.path().join("viplane.toml");
-    std::fs::write(
-        &config,
-        format!("{}[tuning]\n{}", ceiling.unwrap_or_default(), setup.tuning.join("\n")),
-    )?;
-
-    let flags = ["--iface", IFACE, "--link-rate", rate, "--config", &config.to_string_lossy()];
-    let daemon =
-        Daemon::start(Path::new(env!("CARGO_BIN_EXE_viplane")), host, folder.path(), &flags)?;
-    Ok(Installed(Some((daemon, folder))))
+/// A queue behind the bottleneck only forms if it is the slower of the two, so a read's is lower.
+fn htb_by_hand(host: &Host, link: Rate, reads: bool) -> Result<String> {
+    let (device, port, top) = if reads { ("ifb0", "sport", 0.95) } else { (IFACE, "dport", 0.98) };
+    if reads {
+        let redirect = "u32 match u32 0 0 action mirred egress redirect dev ifb0";
+        run_lines(host, &format!(
+            "ip link add ifb0 up type ifb
+             tc qdisc add dev {IFACE} ingress
+             tc filter add dev {IFACE} ingress protocol ip {redirect}"
+        ))?;
+    }
+    let [all, most, least] = [top, top - 0.01, 0.01].map(|share| link.scaled(share).bps());
+    let class = format!("tc class add dev {device} parent");
+    let rest = format!("ceil {all}bit burst 72k cburst 72k quantum 65536");
+    let bulk = format!("u32 match ip {port} {IPERF_PORT} 0xffff");
+    run_lines(host, &format!(
+        "tc qdisc add dev {device} root handle 1: htb default 10
+         {class} 1: classid 1:1 htb rate {all}bit {rest}
+         {class} 1:1 classid 1:10 htb rate {most}bit prio 0 {rest}
+         {class} 1:1 classid 1:20 htb rate {least}bit prio 1 {rest}
+         tc filter add dev {device} parent 1: protocol ip {bulk} flowid 1:20"
+    ))
 }

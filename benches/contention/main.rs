@@ -2,28 +2,33 @@
 //! Prints JSON on stdout and a table on stderr. Start it with scripts/bench.
 
 mod control;
+mod job;
 mod results;
 mod trial;
 #[path = "../../tests/workloads/mod.rs"]
 mod workloads;
 
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Parser;
+use viplane::lab::Scenario;
 
 use control::Control;
+use job::Work;
 use results::Row;
-use trial::{Cell, Lab, Scenario, Trial};
+use trial::{Cell, Lab, Trial};
 
 #[derive(Parser)]
 struct Args {
     /// native: this kernel, with PyTorch. guest: Linux 6.12 in QEMU, counting instructions
     #[arg(long, value_delimiter = ',', default_value = "native,guest")]
     lab: Vec<Lab>,
-    #[arg(long, value_delimiter = ',', default_value = "egress,alone,ceiling")]
+    #[arg(long, value_delimiter = ',', default_value = "egress,ingress,squeeze,neighbour")]
     scenario: Vec<Scenario>,
+    #[arg(long, value_delimiter = ',', default_value = "plain")]
+    work: Vec<Work>,
+    /// Only PyTorch can have more than two
+    #[arg(long, value_delimiter = ',', default_value = "2")]
+    ranks: Vec<usize>,
     #[arg(
         long,
         value_delimiter = ',',
@@ -68,7 +73,7 @@ fn main() -> Result<()> {
     for &lab in &args.lab {
         match lab {
             Lab::Native => run_lab(&args, lab, &mut keep)?,
-            Lab::Guest => run_guest(&mut keep)?,
+            Lab::Guest => workloads::guest::rerun(&mut keep)?,
         }
     }
     let rows = Row::summarise(&trials);
@@ -79,32 +84,24 @@ fn main() -> Result<()> {
 
 /// The controls take turns, so that a slow spell of the machine falls on all of them.
 fn run_lab(args: &Args, lab: Lab, mut done: impl FnMut(Trial)) -> Result<()> {
-    for job in 0..args.jobs {
-        for congestion in &args.congestion {
+    let mut cells = Vec::new();
+    for &work in &args.work {
+        let pytorch = lab == Lab::Native && work == Work::Plain;
+        for &ranks in args.ranks.iter().filter(|&&ranks| ranks == 2 || pytorch) {
             for &scenario in &args.scenario {
-                for &control in args.control.iter().filter(|control| control.suits(lab, scenario)) {
-                    let cell = Cell { lab, scenario, congestion: congestion.clone(), control };
-                    done(trial::run(args, cell, job)?);
+                for congestion in &args.congestion {
+                    let controls = args.control.iter().filter(|c| c.suits(lab, scenario));
+                    cells.extend(controls.map(|&control| {
+                        Cell { lab, work, ranks, scenario, congestion: congestion.clone(), control }
+                    }));
                 }
             }
         }
     }
-    Ok(())
-}
-
-fn run_guest(mut done: impl FnMut(Trial)) -> Result<()> {
-    let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/guest"))
-        .env("VIPLANE_GUEST_TIMEOUT", "86400")
-        .args(["--icount", &std::env::var("VIPLANE_GUEST_KERNEL").unwrap_or("6.12".into())])
-        .arg(std::env::current_exe()?)
-        .args(std::env::args().skip(1))
-        .arg("--inside-guest")
-        .stdout(Stdio::piped())
-        .spawn()?;
-    for line in BufReader::new(guest.stdout.take().context("no stdout")?).lines() {
-        let line = line?;
-        serde_json::from_str(&line).map_or_else(|_| eprintln!("{line}"), &mut done);
+    for job in 0..args.jobs {
+        for cell in &cells {
+            done(trial::run(args, cell.clone(), job)?);
+        }
     }
-    ensure!(guest.wait()?.success(), "the guest failed");
     Ok(())
 }

@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
-use viplane::lab::{Collective, Fabric, Host, Link, Requests, Side, Spread, Step};
+use viplane::lab::{Link, Requests, Scenario, Spread};
 use viplane::policy::Rate;
 
 use crate::Args;
-use crate::control::{Control, Setup};
-use crate::workloads::{GlooJob, Iperf};
+use crate::control::Control;
+use crate::job::{Job, Work};
+use crate::workloads::Iperf;
 
 const WARM_UP: Duration = Duration::from_secs(3);
 const BUFFER_BYTES: u32 = 1_500_000;
-const CEILING_SHARE: f64 = 0.3;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -24,20 +24,11 @@ pub enum Lab {
     Guest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Scenario {
-    /// The training node writes a checkpoint
-    Egress,
-    /// A checkpoint and no job
-    Alone,
-    /// The same under a ceiling; link use is then a share of the ceiling
-    Ceiling,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cell {
     pub lab: Lab,
+    pub work: Work,
+    pub ranks: usize,
     pub scenario: Scenario,
     pub congestion: String,
     pub control: Control,
@@ -48,97 +39,48 @@ pub struct Trial {
     #[serde(flatten)]
     pub cell: Cell,
     pub shaper: Option<String>,
-    pub allreduce: Option<Spread>,
+    pub allreduce: Spread,
+    /// The mean, since it is what adds up to the job's time.
+    pub step_ms: f64,
     pub request: Spread,
     pub link_use: f64,
     pub fabric_drops: u64,
 }
 
-impl Scenario {
-    pub fn has_job(self) -> bool {
-        !matches!(self, Self::Alone | Self::Ceiling)
-    }
-}
-
-enum Job {
-    Gloo(GlooJob),
-    /// PyTorch is too heavy for an emulator.
-    BuiltIn(Collective),
-    None,
-}
-
-impl Job {
-    fn start(args: &Args, lab: Lab, ranks: [&Host; 2], seed: u64) -> Result<Self> {
-        let step = |compute_ms, jitter, bytes| Step {
-            compute: Duration::from_millis(compute_ms),
-            jitter: args.jitter.unwrap_or(jitter),
-            bytes,
-        };
-        let mut job = match lab {
-            Lab::Native => Self::Gloo(GlooJob::start(&ranks, step(100, 0.0, 6_000_000))?),
-            Lab::Guest => {
-                Self::BuiltIn(Collective::connect(ranks, step(80, 0.05, 2_500_000), seed)?)
-            }
-        };
-        job.run(Duration::from_nanos(1))?;
-        Ok(job)
-    }
-
-    fn run(&mut self, time: Duration) -> Result<Vec<Duration>> {
-        let (started, mut times) = (Instant::now(), Vec::new());
-        while times.is_empty() || started.elapsed() < time {
-            times.push(match self {
-                Self::Gloo(job) => job.step()?,
-                Self::BuiltIn(job) => job.step()?,
-                Self::None => {
-                    std::thread::sleep(time);
-                    break;
-                }
-            });
-        }
-        Ok(times)
-    }
-}
-
 pub fn run(args: &Args, cell: Cell, seed: u64) -> Result<Trial> {
     let rate = Rate::mbit(if cell.lab == Lab::Native { 1000 } else { 500 });
     let congestion = Some(&*cell.congestion.clone().leak());
-    let mut fabric = Fabric::new(Link { rate, buffer_bytes: BUFFER_BYTES, congestion })?;
-    let node = fabric.add_host(Side::Near)?;
-    let (peer, storage) = (fabric.add_host(Side::Far)?, fabric.add_host(Side::Far)?);
+    let link = Link { rate, buffer_bytes: BUFFER_BYTES, congestion };
+    let stage = cell.scenario.stage(link, cell.ranks)?;
+    let mut daemons = cell.control.install(&stage, rate, &args.tuning)?;
 
-    let ceiling = (cell.scenario == Scenario::Ceiling).then(|| rate.scaled(CEILING_SHARE));
-    let setup = Setup { rate, ceiling, tuning: &args.tuning };
-    let mut installed = cell.control.install(&node, &setup)?;
-
-    let mut job = Job::None;
-    if cell.scenario.has_job() {
-        job = Job::start(args, cell.lab, [&node, &peer], seed)?;
-    }
-    let flags = [&["--parallel=8"], cell.control.bulk_flags()].concat();
-    let bulk = (cell.control != Control::Idle)
-        .then(|| Iperf::start(&node, &storage, &flags))
+    let mut job = Job::start(&stage, cell.lab, cell.work, args.jitter, seed)?;
+    let reverse = stage.reads().then_some("--reverse");
+    let flags: Vec<&str> =
+        ["--parallel=8"].into_iter().chain(reverse).chain(cell.control.bulk_flag()).collect();
+    let bulk = (cell.control.has_bulk())
+        .then(|| Iperf::start(&stage.client, &stage.storage, &flags))
         .transpose()?;
     job.run(WARM_UP)?;
 
-    let requests = Requests::start(&node, &storage)?;
-    let mut meter = fabric.meter(Side::Near)?;
+    let requests = Requests::start(&stage.ranks[0], &stage.storage)?;
+    let (mut meter, started) = (stage.meter()?, Instant::now());
     let times = job.run(Duration::from_secs_f64(args.seconds))?;
-    let (carried, fabric_drops) = (meter.rate()?, meter.drops()?);
+    let step_ms = started.elapsed().as_secs_f64() * 1000.0 / times.len() as f64;
+    let (link_use, fabric_drops) = (meter.link_use()?, meter.drops()?);
     let request = Spread::of(requests.finish()?)?;
     drop((job, bulk));
 
-    let events = installed.events()?;
+    let events = daemons.first_mut().map_or(Ok(&[][..]), |daemon| daemon.events())?;
     events.iter().filter(|_| args.events).for_each(|event| eprintln!("{event}"));
+    let shaper = events.first().and_then(|ready| ready["devices"][0]["shaper"].as_str());
     Ok(Trial {
         cell,
-        shaper: events
-            .first()
-            .and_then(|ready| ready["devices"][0]["shaper"].as_str())
-            .map(Into::into),
-        allreduce: Spread::of(times).ok(),
+        shaper: shaper.map(Into::into),
+        allreduce: Spread::of(times)?,
+        step_ms,
         request,
-        link_use: carried.share_of(ceiling.unwrap_or(rate)),
+        link_use,
         fabric_drops,
     })
 }
@@ -149,17 +91,17 @@ fn name(value: &impl ValueEnum) -> String {
 
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (lab, scenario, control) = (name(&self.lab), name(&self.scenario), name(&self.control));
-        f.pad(&format!("{lab:7}{scenario:10}{:6}{control}", self.congestion))
+        let (lab, work, control) = (name(&self.lab), name(&self.work), name(&self.control));
+        let (ranks, scenario, congestion) = (self.ranks, self.scenario.name(), &self.congestion);
+        f.pad(&format!("{lab:7}{work:13}{ranks:<2}{scenario:10}{congestion:6}{control}"))
     }
 }
 
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:36} link use {:5.1}%", self.cell, self.link_use * 100.0)?;
-        write!(f, ", request {:.2} ms, {} drops", self.request.median_ms, self.fabric_drops)?;
-        self.allreduce.iter().try_for_each(|Spread { median_ms, p95_ms, .. }| {
-            write!(f, ", all-reduce {median_ms:.1} ms (p95 {p95_ms:.1})")
-        })
+        let Spread { median_ms, p95_ms, .. } = self.allreduce;
+        write!(f, "{:51} {median_ms:.1} ms (p95 {p95_ms:.1}), step {:.1}", self.cell, self.step_ms)?;
+        let (percent, request) = (self.link_use * 100.0, self.request.median_ms);
+        write!(f, ", link {percent:.1}%, request {request:.2}, {} drops", self.fabric_drops)
     }
 }

@@ -6,7 +6,6 @@
  */
 #include "classify.h"
 #include "shape.h"
-#include "window.h"
 
 /* The same number means "next program" to tcx and to cls_bpf, so other users see every packet. */
 #define TC_NEXT (-1)
@@ -111,15 +110,12 @@ int viplane_xdp(struct xdp_md *ctx)
 SEC("tc")
 int viplane_ingress(struct __sk_buff *skb)
 {
-	struct meters *cpu = array_at(&meters, 0);
-	struct lane_meter *meter;
 	struct packet pkt = {};
-	struct account lane;
 	struct frame frame;
 	struct flow *flow;
 	__u64 now;
 
-	if (!cpu || !parse_received(skb, &pkt)) {
+	if (!parse_received(skb, &pkt)) {
 		if (!xdp_classifies())
 			count(pkt.unparsed);
 		return TC_NEXT;
@@ -131,13 +127,9 @@ int viplane_ingress(struct __sk_buff *skb)
 	if (!flow || !pkt.is_tcp)
 		return TC_NEXT;
 
-	meter = lane_meter(cpu, DIR_EGRESS, flow->lane);
 	learn_connection(skb, &pkt, flow, DIR_INGRESS);
-	meter->acked_bytes += track_ack(&flow->streams[DIR_EGRESS], &pkt, now);
-
-	if (shaper != SHAPER_NONE && open_account(&lane, DIR_EGRESS, flow->lane, now))
-		meter->windows_lowered += steer(skb, &pkt, flow, &flow->streams[DIR_EGRESS],
-						lane.schedule->flow_queue_bytes);
+	track_received(flow, &pkt, now);
+	steer(skb, &pkt, flow, DIR_EGRESS, now);
 	return TC_NEXT;
 }
 
@@ -145,12 +137,13 @@ SEC("tc")
 int viplane_egress(struct __sk_buff *skb)
 {
 	struct meters *cpu = array_at(&meters, 0);
-	__u64 now, held_ns = 0;
+	struct departure departure = {};
 	struct lane_meter *meter;
 	struct packet pkt = {};
 	struct frame frame;
 	struct flow *flow;
 	enum lane lane;
+	__u64 now;
 
 	if (!cpu || !parse_sent(skb, &pkt)) {
 		count(pkt.unparsed);
@@ -165,15 +158,19 @@ int viplane_egress(struct __sk_buff *skb)
 	lane = flow ? flow->lane : LANE_STANDARD;
 	meter = lane_meter(cpu, DIR_EGRESS, lane);
 
-	if (shaper != SHAPER_NONE && !shape(skb, &pkt, flow, meter, now, &held_ns)) {
+	departure.due_ns = now;
+	if (shaper != SHAPER_NONE && !shape(skb, &pkt, flow, meter, now, &departure)) {
 		meter->dropped++;
 		return TC_DROP;
 	}
 	meter_packet(&pkt, DIR_EGRESS, lane, now);
 
 	if (flow && pkt.is_tcp) {
+		__u32 old_edge = flow->streams[DIR_INGRESS].edge_seq;
+
 		learn_connection(skb, &pkt, flow, DIR_EGRESS);
-		track_sent(&flow->streams[DIR_EGRESS], &pkt, now, held_ns);
+		steer(skb, &pkt, flow, DIR_INGRESS, now);
+		track_sent(flow, &pkt, &departure, old_edge);
 	}
 	return TC_NEXT;
 }

@@ -38,6 +38,10 @@ enum htb_class {
 	HTB_STANDARD_LIGHT = 0x40,
 	HTB_STANDARD_HEAVY = 0x50,
 	HTB_BULK = 0x60,
+	HTB_BULK_DATA = 0x70,
+	HTB_BULK_DATA_SIDING = 0x80,
+	HTB_BULK_ACKS = 0x90,
+	HTB_BULK_ACKS_SIDING = 0xa0,
 	HTB_STATIC_LINK = 0x110,
 	HTB_STATIC_VIP = 0x120,
 	HTB_STATIC_STANDARD = 0x130,
@@ -76,22 +80,39 @@ struct flow_key {
 	__u32 tunnel_id;
 };
 
+/* What flight.h knows of a stream's path, and the window that it has chosen. */
+struct flight {
+	/* 0 until the stream first meets a queue. */
+	__u32 window_bytes;
+	/* The least seen since the last epoch began, and in this one. */
+	__u32 base_rtt_ns;
+	__u32 epoch_rtt_ns;
+	__u32 base_one_way_us;
+	__u32 epoch_one_way_us;
+	__u32 epoch;
+	__u8 knows_one_way;
+	/* The least window is still too much, so the next round trip goes through the siding. */
+	__u8 congested;
+	__u8 in_siding;
+	__u8 pad[5];
+};
+
 /* The data that a flow carries in one direction. */
 struct stream {
 	__u64 last_stamp_ns;
-	/* One segment at a time is timed, from the hook to its ACK. 0: none is. */
+	/* One round trip at a time is timed. 0: none is. */
 	__u64 timed_since_ns;
 	__u32 timed_held_ns;
+	/* What ends it: egress, the ACK of this; ingress, data beyond this, or a later timestamp. */
 	__u32 timed_seq;
+	__u32 timed_timestamp;
 	__u32 timed_acked_seq;
-	__u32 min_rtt_ns;
-	/* What the path holds at this flow's pace, with no queue. */
-	__u32 pipe_bytes;
 	__u32 initial_seq;
 	__u32 sent_seq;
 	__u32 acked_seq;
 	/* The right edge of the window that the sender was last shown. */
 	__u32 edge_seq;
+	struct flight flight;
 	/* Whole bytes, not bits: the two directions run on different CPUs. */
 	__u8 window_scale;
 	__u8 knows_scale;
@@ -99,7 +120,10 @@ struct stream {
 	__u8 knows_edge;
 	__u8 saw_syn;
 	__u8 syn_scale;
-	__u8 pad[6];
+	/* The fabric dropped or marked a packet in this round trip. */
+	__u8 signalled;
+	/* For how many more round trips an ECN echo may be of our own mark. */
+	__u8 own_mark_trips;
 };
 
 struct flow {
@@ -170,7 +194,7 @@ struct rule_match {
 /* ---- Budgets ---- */
 
 /* A device's budgets in one direction: one for each lane, under the lane's number, then these. */
-enum budget_id { BUDGET_LINK = LANE_COUNT, BUDGETS_PER_DIRECTION };
+enum budget_id { BUDGET_LINK = LANE_COUNT, BUDGET_SIDING, BUDGETS_PER_DIRECTION };
 
 struct window {
 	__u64 start_ns;
@@ -188,8 +212,11 @@ struct schedule {
 	__u64 limit_ns;
 	/* Lanes under HTB: the queueing delay, which only the qdisc knows. */
 	__u64 measured_queue_ns;
-	/* Lanes: how much one TCP flow may keep queued. 0 leaves its window alone. */
-	__u64 flow_queue_bytes;
+	/* Lanes: the queue that TCP flows aim at, and their least window. 0 leaves windows alone. */
+	__u64 flow_target_ns;
+	__u64 flow_least_bytes;
+	/* Lanes: what turns the monotonic clock into the wall clock, which nodes share. */
+	__u64 wall_offset_ns;
 	/* Link: the link time that the current or next burst is expected to take. */
 	__u64 expected_burst_ns;
 	/* Link: the silence that ends a burst, and the longest that one holds a packet back. */
@@ -238,6 +265,14 @@ struct lane_meter {
 	__u64 marked;
 	__u64 dropped;
 	__u64 windows_lowered;
+	/* Round trips that ended in a smaller window or went through the siding. */
+	__u64 yields;
+	/* Round trips that tell of the fabric, and their queueing delay there. */
+	__u64 round_trips;
+	__u64 fabric_queue_ns;
+	/* ECN marks that are not ours, or their echoes; retransmissions, or holes in what arrives. */
+	__u64 fabric_marks;
+	__u64 losses;
 };
 
 /* Vip bytes that this CPU has not yet charged to the link. */

@@ -25,6 +25,10 @@
 #define TCP_SYN 0x02
 #define TCP_RST 0x04
 #define TCP_ACK 0x10
+#define TCP_ECE 0x40
+/* Two NOPs, then the timestamp option: how every common stack starts a data segment's options. */
+#define TCP_TIMESTAMP_LEAD 0x0101080a
+#define ECN_CE 3
 
 #define MAX_VLAN_TAGS 2
 #define MAX_IPV6_EXTENSIONS 4
@@ -48,8 +52,12 @@ struct packet {
 	/* TCP alone; `is_tcp` is clear for later fragments, which have no header. */
 	__u32 seq;
 	__u32 ack_seq;
+	__u32 timestamp;
+	__u32 timestamp_echo;
 	__u16 window;
 	__u8 tcp_flags;
+	__u8 has_timestamp;
+	__u8 ecn;
 	__u8 is_tcp;
 	__u8 is_later_fragment;
 	/* Why the frame belongs to no lane: an enum counter. */
@@ -122,6 +130,7 @@ static __always_inline bool parse_ipv4(const struct frame *frame, enum direction
 	pkt->key.local[3] = dir == DIR_EGRESS ? ip->saddr : ip->daddr;
 	pkt->key.remote[3] = dir == DIR_EGRESS ? ip->daddr : ip->saddr;
 	pkt->key.protocol = ip->protocol;
+	pkt->ecn = ip->tos & ECN_CE;
 	pkt->is_later_fragment = !!(ip->frag_off & bpf_htons(IP_OFFSET_MASK));
 	*end = ip_end(frame, pkt->l4_offset, ip->tot_len);
 	pkt->l4_offset += ip->ihl * 4;
@@ -144,6 +153,7 @@ static __always_inline bool parse_ipv6(const struct frame *frame, enum direction
 		pkt->key.remote[i] = dir == DIR_EGRESS ? dest : source;
 	}
 	next = ip->nexthdr;
+	pkt->ecn = ip->flow_lbl[0] >> 4 & ECN_CE;
 	pkt->l4_offset += sizeof(*ip);
 	*end = ip_end(frame, pkt->l4_offset, ip->payload_len);
 
@@ -175,6 +185,21 @@ static __always_inline void set_ports(struct packet *pkt, enum direction dir, __
 	pkt->key.remote_port = bpf_ntohs(dir == DIR_EGRESS ? dest : source);
 }
 
+static __always_inline void parse_timestamp(const struct frame *frame, struct packet *pkt)
+{
+	__u32 offset = pkt->l4_offset + sizeof(struct tcphdr);
+	__be32 spare[3], *option;
+
+	if (offset + sizeof(spare) > pkt->payload_offset)
+		return;
+	option = frame_bytes(frame, offset, spare, sizeof(spare));
+	if (!option || option[0] != bpf_htonl(TCP_TIMESTAMP_LEAD))
+		return;
+	pkt->has_timestamp = true;
+	pkt->timestamp = bpf_ntohl(option[1]);
+	pkt->timestamp_echo = bpf_ntohl(option[2]);
+}
+
 static __always_inline bool parse_tcp(const struct frame *frame, enum direction dir,
 				      struct packet *pkt)
 {
@@ -190,6 +215,7 @@ static __always_inline bool parse_tcp(const struct frame *frame, enum direction 
 	pkt->window = bpf_ntohs(tcp->window);
 	pkt->tcp_flags = ((__u8 *)tcp)[13];
 	pkt->payload_offset += tcp->doff * 4;
+	parse_timestamp(frame, pkt);
 	return true;
 }
 

@@ -20,6 +20,9 @@
  *
  * A lane's floor is a third clock, which a packet takes when it is earlier than the link's.
  *
+ * The siding is a slow budget for flows whose least window is still too much. A flow spends one
+ * round trip there and the next on the open line, to see whether the queue has gone.
+ *
  * Nothing here calls a helper or reads the time, so the same code runs in user space.
  */
 #pragma once
@@ -49,8 +52,11 @@ struct request {
 	__u32 dither;
 	/* From a flow that sends little, and so may skip the queue. */
 	__u32 light;
+	/* A bare ACK. It takes next to none of this link, and holding it would slow the other way. */
+	__u32 ack;
 	/* Nothing tells the sender to slow down, so it gets a quarter of the queue. */
 	__u32 unresponsive;
+	__u32 pad;
 };
 
 struct placement {
@@ -154,6 +160,22 @@ static __always_inline __u64 hold_until(struct account link, __u64 now)
 	return max_u64(now, min_u64(end + rest, now + link.schedule->max_hold_ns));
 }
 
+/* Whether a burst has the link, or is about to. A floor that is due is served regardless. */
+static __always_inline int must_yield(struct account link, const struct schedule *lane, __u64 now)
+{
+	return !lane->floor_cost &&
+	       (hold_until(link, now) > now || after_windows(link.schedule, now) > now);
+}
+
+/* When a flight of `req->bytes` may leave the siding. 0: it is shut or full. */
+static __always_inline __u64 enter_siding(struct account siding, const struct request *req)
+{
+	if (!siding.schedule->cost ||
+	    READ_ONCE(siding.budget->clock_ns) > req->now_ns + siding.schedule->limit_ns)
+		return 0;
+	return claim(&siding.budget->clock_ns, req->now_ns, span_ns(siding.schedule->cost, req));
+}
+
 static __always_inline __u64 ceiling_wait(struct account lane, __u64 now)
 {
 	return lane.schedule->cost ? excess(READ_ONCE(lane.budget->clock_ns), now) : 0;
@@ -205,6 +227,11 @@ static __always_inline struct placement place(struct account link, struct accoun
 	__u64 wait = 0, start;
 	int by_floor;
 
+	if (req->ack) {
+		charge_ceiling(lane, req);
+		charge_urgent(link.budget, now, span_ns(link.schedule->cost, req));
+		return out;
+	}
 	/* Heavy flows can run the floor's clock only as far as the limit; the rest is for these. */
 	if (req->light && has_floor && floor_at < now + 2 * lane.schedule->limit_ns) {
 		charge_ceiling(lane, req);

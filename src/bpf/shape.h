@@ -3,7 +3,7 @@
 #pragma once
 
 #include "heavy.h"
-#include "schedule.h"
+#include "window.h"
 
 /* Vip bytes reach the link's clocks at least this often, and in pieces at most this long. */
 #define BATCH_NS (50 * NSEC_PER_USEC)
@@ -13,20 +13,6 @@
 #define TC_PRIO_CONTROL 7
 #define TC_PRIO_MASK 15
 #define GOLDEN_RATIO_32 0x9e3779b9U
-
-static __always_inline bool open_account(struct account *account, enum direction dir, __u32 id,
-					 __u64 now)
-{
-	const struct plan *plan = array_at(&plans, dir * BUDGETS_PER_DIRECTION + id);
-
-	account->budget = array_at(&budgets, dir * BUDGETS_PER_DIRECTION + id);
-	if (!plan || !account->budget) {
-		count(COUNTER_MAP_ERROR);
-		return false;
-	}
-	account->schedule = schedule_at(plan, now);
-	return true;
-}
 
 static __always_inline bool is_leased(struct account account)
 {
@@ -85,15 +71,18 @@ static __always_inline __u64 stamp(struct __sk_buff *skb, struct stream *stream,
 }
 
 /* HTB's rates do not expire, so without a lease the packet goes to classes that never change. */
-static __always_inline enum htb_class htb_class_for(enum lane lane, bool light, bool leased)
+static __always_inline enum htb_class htb_class_for(enum lane lane, const struct request *req,
+						    bool sided, bool leased)
 {
 	if (lane == LANE_VIP)
 		return leased ? HTB_VIP : HTB_STATIC_VIP;
-	if (lane == LANE_BULK)
-		return leased ? HTB_BULK : HTB_STATIC_BULK;
 	if (!leased)
-		return HTB_STATIC_STANDARD;
-	return light ? HTB_STANDARD_LIGHT : HTB_STANDARD_HEAVY;
+		return lane == LANE_BULK ? HTB_STATIC_BULK : HTB_STATIC_STANDARD;
+	if (lane != LANE_BULK)
+		return req->light || req->ack ? HTB_STANDARD_LIGHT : HTB_STANDARD_HEAVY;
+	if (req->ack)
+		return sided ? HTB_BULK_ACKS_SIDING : HTB_BULK_ACKS;
+	return sided ? HTB_BULK_DATA_SIDING : HTB_BULK_DATA;
 }
 
 static __always_inline void choose_class(struct __sk_buff *skb, enum htb_class class)
@@ -113,17 +102,17 @@ __noinline int place_packet(enum direction dir, enum lane id, const struct reque
 
 	if (shaper == SHAPER_EDT) {
 		*out = id == LANE_VIP ? place_vip(lane, req) : place(link, lane, req);
-	} else if (!req->light) {
+	} else if (!req->light && !req->ack) {
 		out->queue_ns = lane.schedule->measured_queue_ns;
 		out->refused = out->queue_ns > queue_limit(lane, req);
 	}
 	return 0;
 }
 
-/* Returns false if the packet must be dropped; else `held_ns` is how long it will wait here. */
+/* Returns false if the packet must be dropped; else fills in `departure`. */
 static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pkt,
 				  struct flow *flow, struct lane_meter *meter, __u64 now,
-				  __u64 *held_ns)
+				  struct departure *departure)
 {
 	struct stream *stream = flow ? &flow->streams[DIR_EGRESS] : NULL;
 	enum lane id = flow ? flow->lane : LANE_STANDARD;
@@ -133,10 +122,12 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 		.bytes = pkt->wire_bytes,
 		.dither = meter->packets * GOLDEN_RATIO_32,
 		.light = flow && id == LANE_STANDARD && is_light(flow),
+		.ack = is_bare_ack(pkt),
 		.unresponsive = !pkt->is_tcp,
 	};
 	struct placement placed = {};
 	struct account lane;
+	__u64 sided_until = 0;
 
 	if (!open_account(&lane, DIR_EGRESS, id, now))
 		return true;
@@ -146,17 +137,23 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 	place_packet(DIR_EGRESS, id, &req, &placed);
 	if (placed.refused)
 		return false;
+	if (id == LANE_BULK && pkt->is_tcp)
+		take_siding(flow, pkt, now, &sided_until);
 
 	if (shaper == SHAPER_EDT) {
-		meter->delay_ns += stamp(skb, stream, placed.depart_ns, now);
-		*held_ns = excess(skb->tstamp, now);
+		departure->held_ns = stamp(skb, stream, max_u64(placed.depart_ns, sided_until), now);
+		departure->due_ns = max_u64(skb->tstamp, now) - departure->held_ns;
 	} else {
-		choose_class(skb, htb_class_for(id, req.light, is_leased(lane)));
-		meter->delay_ns += placed.queue_ns;
+		choose_class(skb, htb_class_for(id, &req, sided_until, is_leased(lane)));
+		departure->held_ns = placed.queue_ns;
 	}
-
+	meter->delay_ns += departure->held_ns;
 	meter->queue_ns += placed.queue_ns;
-	if (placed.queue_ns > lane.schedule->mark_ns && bpf_skb_ecn_set_ce(skb))
+
+	if (placed.queue_ns > lane.schedule->mark_ns && bpf_skb_ecn_set_ce(skb)) {
 		meter->marked++;
+		if (stream)
+			stream->own_mark_trips = OWN_MARK_TRIPS;
+	}
 	return true;
 }

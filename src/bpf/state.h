@@ -6,8 +6,8 @@
 
 #include <bpf/bpf_helpers.h>
 
-#include "base.h"
-#include "intf.h"
+#include "flight.h"
+#include "schedule.h"
 
 #define BUDGET_COUNT (DIR_COUNT * BUDGETS_PER_DIRECTION)
 
@@ -28,6 +28,7 @@ struct {
 	enum counter counter;
 	enum budget_id budget_id;
 	struct flow_event flow_event;
+	struct verdict verdict;
 } const volatile exported_types;
 
 #define DEFINE_MAP(name, map_type, key_type, value_type, entries, flags) \
@@ -90,4 +91,18 @@ static __always_inline struct lane_meter *lane_meter(struct meters *cpu, enum di
 {
 	barrier_var(lane);
 	return &cpu->directions[dir].lanes[lane < LANE_COUNT ? lane : LANE_STANDARD];
+}
+
+static __always_inline bool open_account(struct account *account, enum direction dir, __u32 id,
+					 __u64 now)
+{
+	const struct plan *plan = array_at(&plans, dir * BUDGETS_PER_DIRECTION + id);
+
+	account->budget = array_at(&budgets, dir * BUDGETS_PER_DIRECTION + id);
+	if (!plan || !account->budget) {
+		count(COUNTER_MAP_ERROR);
+		return false;
+	}
+	account->schedule = schedule_at(plan, now);
+	return true;
 }

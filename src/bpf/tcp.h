@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Follows a TCP stream: what was sent, what was acknowledged, and how long that took. */
+/* Learns what changing a connection's windows needs: their scales, and that nothing signs them. */
 #pragma once
 
 #include "parse.h"
@@ -14,7 +14,6 @@
 #define NO_WINDOW_SCALE 0xff
 /* A signature needs 16 bytes of options or more. */
 #define MAX_UNSIGNED_HEADER_BYTES 32
-#define MAX_PIPE_BYTES (1U << 29)
 
 static __always_inline bool seq_after(__u32 a, __u32 b)
 {
@@ -76,7 +75,7 @@ static __always_inline void learn_from_socket(struct __sk_buff *skb, struct flow
 	in->window_scale = BPF_CORE_READ_BITFIELD(tcp, rx_opt.rcv_wscale);
 	out->knows_scale = in->knows_scale = true;
 	if (stats->rtt_min < NSEC_PER_SEC / NSEC_PER_USEC)
-		out->min_rtt_ns = stats->rtt_min * NSEC_PER_USEC;
+		out->flight.base_rtt_ns = stats->rtt_min * NSEC_PER_USEC;
 }
 
 static __always_inline void learn_connection(struct __sk_buff *skb, const struct packet *pkt,
@@ -90,60 +89,4 @@ static __always_inline void learn_connection(struct __sk_buff *skb, const struct
 	if (!flow->unsigned_tcp &&
 	    pkt->payload_offset - pkt->l4_offset <= MAX_UNSIGNED_HEADER_BYTES)
 		flow->unsigned_tcp = true;
-}
-
-static __always_inline void track_sent(struct stream *stream, const struct packet *pkt, __u64 now,
-				       __u64 held_ns)
-{
-	__u32 end = pkt->seq + pkt->payload_len + !!(pkt->tcp_flags & TCP_SYN);
-
-	if (end == pkt->seq)
-		return;
-	if (!stream->knows_seq) {
-		stream->sent_seq = stream->acked_seq = pkt->seq;
-		stream->knows_seq = true;
-	}
-	if (!seq_after(end, stream->sent_seq)) {
-		/* After a retransmission, an ACK no longer says which copy it answers. */
-		stream->timed_since_ns = 0;
-		return;
-	}
-	stream->sent_seq = end;
-	if (stream->timed_since_ns)
-		return;
-	stream->timed_seq = end;
-	stream->timed_acked_seq = stream->acked_seq;
-	stream->timed_held_ns = held_ns;
-	WRITE_ONCE(stream->timed_since_ns, now);
-}
-
-static __always_inline void finish_timing(struct stream *stream, __u64 total_ns)
-{
-	__u64 rtt = min_u64(max_u64(excess(total_ns, stream->timed_held_ns), 1), NSEC_PER_SEC);
-	__u64 delivered = stream->acked_seq - stream->timed_acked_seq;
-	__u64 pipe;
-
-	stream->timed_since_ns = 0;
-	if (!stream->min_rtt_ns || rtt < stream->min_rtt_ns)
-		stream->min_rtt_ns = rtt;
-
-	/* It falls slowly, so that one hold does not make a distant flow start again from nothing. */
-	pipe = min_u64(delivered * stream->min_rtt_ns / max_u64(total_ns, 1), MAX_PIPE_BYTES);
-	stream->pipe_bytes = max_u64(pipe, stream->pipe_bytes - stream->pipe_bytes / 8);
-}
-
-/* Returns the bytes that this packet newly acknowledges. */
-static __always_inline __u32 track_ack(struct stream *stream, const struct packet *pkt, __u64 now)
-{
-	__u64 since = READ_ONCE(stream->timed_since_ns);
-	__u32 acked = pkt->ack_seq - stream->acked_seq;
-
-	if (!(pkt->tcp_flags & TCP_ACK) || !stream->knows_seq || (__s32)acked <= 0 ||
-	    seq_after(pkt->ack_seq, stream->sent_seq))
-		return 0;
-
-	stream->acked_seq = pkt->ack_seq;
-	if (since && !seq_after(stream->timed_seq, pkt->ack_seq))
-		finish_timing(stream, excess(now, since));
-	return acked;
 }

@@ -1,31 +1,27 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Keeps a TCP sender's queue short, without a drop, by lowering the window in its ACKs.
- *
- * Left alone, each socket parks two or three 64 KB packets in the qdisc, and a forwarded flow
- * parks all that its congestion window allows. Under EDT those have their stamps, so they leave
- * even if a burst has begun since. With the window at the path's own content plus a small
- * allowance, the queue is under a millisecond long, and so is the time that a lane needs to yield.
+ * Holds a TCP sender to the flight that flight.h allows, by lowering the window in its ACKs. That
+ * needs no drop and nothing from the sender, so it works alike for ours and for a storage server.
  *
  * The window is only ever lowered, its right edge never moves back, and it never closes, so the
  * sender always has a segment whose ACK brings it the next decision.
  */
 #pragma once
 
-#include "tcp.h"
+#include "timing.h"
 
 #define TCP_WINDOW_OFFSET 14
 #define TCP_CHECKSUM_OFFSET 16
 
-/* The window to show the stream's sender in this ACK. */
+/* The window to show the stream's sender in this ACK. With no `allowed`, that is its own. */
 static __always_inline __u16 steered_window(struct stream *stream, const struct packet *pkt,
-					    __u32 allowance)
+					    __u32 allowed)
 {
 	__u32 scale = stream->window_scale & 0xf;
 	__u32 offered = pkt->ack_seq + ((__u32)pkt->window << scale);
-	__u32 edge = pkt->ack_seq + stream->pipe_bytes + allowance;
+	__u32 edge = pkt->ack_seq + allowed;
 
-	if (!stream->knows_edge)
+	if (!allowed || !stream->knows_edge)
 		edge = offered;
 	else if (seq_after(stream->edge_seq, edge))
 		edge = stream->edge_seq;
@@ -37,26 +33,92 @@ static __always_inline __u16 steered_window(struct stream *stream, const struct 
 	return (edge - pkt->ack_seq + (1U << scale) - 1) >> scale;
 }
 
-/* `stream` is the one that this packet acknowledges. Returns whether the packet was changed. */
-static __always_inline bool steer(struct __sk_buff *skb, const struct packet *pkt,
-				  const struct flow *flow, struct stream *stream, __u32 allowance)
+static __always_inline bool is_steerable(const struct flow *flow, const struct stream *stream)
 {
-	__be16 from = bpf_htons(pkt->window), to;
+	return shaper != SHAPER_NONE && stream->knows_scale && stream->knows_seq &&
+	       flow->unsigned_tcp;
+}
 
-	if ((pkt->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) != TCP_ACK)
-		return false;
-	if (!allowance || !stream->knows_scale || !stream->knows_seq || !flow->unsigned_tcp) {
-		if (stream->knows_edge)
-			stream->knows_edge = false;
-		return false;
-	}
+static __always_inline bool yields_to_burst(struct account lane, enum direction dir, __u64 now)
+{
+	struct account link;
 
-	to = bpf_htons(steered_window(stream, pkt, allowance));
-	if (to == from)
-		return false;
+	return open_account(&link, dir, BUDGET_LINK, now) && must_yield(link, lane.schedule, now);
+}
+
+/* `dir` is that of the stream which this packet acknowledges. */
+__noinline int steer(struct __sk_buff *skb, const struct packet *pkt, struct flow *flow,
+		     enum direction dir, __u64 now)
+{
+	struct meters *cpu = array_at(&meters, 0);
+	struct stream *stream;
+	struct account lane;
+	__u32 allowed = 0;
+	__be16 from, to;
+
+	if (!pkt || !flow || !cpu || dir >= DIR_COUNT || flow->lane == LANE_VIP ||
+	    (pkt->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) != TCP_ACK)
+		return 0;
+	stream = &flow->streams[dir];
+	if (!stream->knows_scale || !open_account(&lane, dir, flow->lane, now))
+		return 0;
+	if (is_steerable(flow, stream) && !is_light(flow))
+		allowed = allowed_flight(&stream->flight, lane.schedule, now,
+					 yields_to_burst(lane, dir, now));
+
+	from = bpf_htons(pkt->window);
+	to = bpf_htons(steered_window(stream, pkt, allowed));
 	/* The checksum lies further in, so once it is written the second write cannot fail. */
-	if (bpf_l4_csum_replace(skb, pkt->l4_offset + TCP_CHECKSUM_OFFSET, from, to, sizeof(to)))
-		return false;
+	if (to == from ||
+	    bpf_l4_csum_replace(skb, pkt->l4_offset + TCP_CHECKSUM_OFFSET, from, to, sizeof(to)))
+		return 0;
 	bpf_skb_store_bytes(skb, pkt->l4_offset + TCP_WINDOW_OFFSET, &to, sizeof(to), 0);
-	return true;
+	lane_meter(cpu, dir, flow->lane)->windows_lowered++;
+	return 0;
+}
+
+/*
+ * Whether a bulk packet waits in the siding, and `until` when. For what we receive, it is the ACK
+ * that waits. A stream enters only with nothing else in flight and stays until its round trip is
+ * over, so that HTB's two classes do not reorder it.
+ */
+__noinline int take_siding(struct flow *flow, const struct packet *pkt, __u64 now, __u64 *until)
+{
+	struct request req = { .now_ns = now };
+	struct account lane, siding;
+	struct stream *stream;
+	enum direction dir;
+	bool last_in_flight;
+
+	if (!flow || !pkt || !until)
+		return 0;
+	dir = is_bare_ack(pkt) ? DIR_INGRESS : DIR_EGRESS;
+	stream = &flow->streams[dir];
+	if (!open_account(&lane, dir, LANE_BULK, now) ||
+	    !open_account(&siding, dir, BUDGET_SIDING, now))
+		return 0;
+	if (stream->flight.in_siding && stream->timed_since_ns) {
+		*until = now;
+		return 0;
+	}
+	stream->flight.in_siding = false;
+
+	req.bytes = lane.schedule->flow_least_bytes;
+	if (dir == DIR_EGRESS)
+		last_in_flight = pkt->seq == stream->acked_seq && pkt->payload_len &&
+				 pkt->payload_len <= 2 * req.bytes;
+	else
+		last_in_flight = pkt->ack_seq == stream->sent_seq &&
+				 seq_after(pkt->ack_seq, stream->acked_seq) &&
+				 seq_after(pkt->ack_seq + req.bytes / 2, stream->edge_seq);
+	if (!last_in_flight || !req.bytes || !is_steerable(flow, stream) ||
+	    !(stream->flight.congested || yields_to_burst(lane, dir, now)))
+		return 0;
+
+	*until = enter_siding(siding, &req);
+	if (*until) {
+		stream->flight.in_siding = true;
+		stream->timed_since_ns = 0;
+	}
+	return 0;
 }

@@ -1,36 +1,79 @@
-//! Estimates the rate of a link that does not state one, as the most that it has delivered.
+//! Estimates what the fabric gives this node.
+//!
+//! Traffic that meets no queue shows only that the fabric can carry at least that much. So the
+//! estimate rises with whatever is delivered, but falls only while the fabric queues, marks or
+//! drops, and then to the most that was delivered in the last second. Taking the most keeps it
+//! steady through the moments in which we ourselves hold traffic back.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::Time;
+use super::{FabricSample, Time};
 use crate::policy::Rate;
 
 /// Long enough that ACKs which arrive in a clump do not pass for speed.
-const SPAN: Duration = Duration::from_millis(20);
+const SPAN: Duration = Duration::from_millis(50);
+const MEMORY: Duration = Duration::from_secs(1);
 /// Less than this in a span is chatter, and says nothing about the link.
-const LEAST_BYTES: u64 = 64 * 1024;
+const LEAST_BYTES: u64 = 32 * 1024;
+/// A few slow round trips are noise. A full link shows it in span after span.
+const LEAST_FULL_SPANS: usize = 4;
+
+#[derive(Debug)]
+struct Span {
+    end: Time,
+    rate: Rate,
+    full: bool,
+}
 
 #[derive(Debug, Default)]
 pub struct Capacity {
     since: Time,
-    bytes: u64,
-    peak: Option<Rate>,
+    gathered: FabricSample,
+    spans: VecDeque<Span>,
+    estimate: Option<Rate>,
+    peak: Rate,
+    queue: Duration,
 }
 
 impl Capacity {
+    /// `None` until the fabric has been seen full.
     pub fn estimate(&self) -> Option<Rate> {
-        self.peak
+        self.estimate
     }
 
-    pub fn observe(&mut self, now: Time, delivered_bytes: u64) {
-        self.bytes = self.bytes.saturating_add(delivered_bytes);
-        if now - self.since < SPAN {
+    /// The most that it has ever delivered, once it has been seen full.
+    pub fn peak(&self) -> Option<Rate> {
+        self.estimate.map(|_| self.peak)
+    }
+
+    /// The fabric's queueing delay in the last span.
+    pub fn queue(&self) -> Duration {
+        self.queue
+    }
+
+    /// A mean queueing delay above `full_at` means that the fabric is the limit.
+    pub fn observe(&mut self, now: Time, sample: &FabricSample, full_at: Duration) {
+        self.gathered.add(sample);
+        let length = now - self.since;
+        if length < SPAN {
             return;
         }
-        if self.bytes >= LEAST_BYTES {
-            let rate = Rate::of(self.bytes, now - self.since).clamp(Rate::MIN, Rate::MAX);
-            self.peak = self.peak.max(Some(rate));
+        let seen = std::mem::take(&mut self.gathered);
+        (self.since, self.queue) = (now, seen.mean_queue());
+        self.spans.retain(|span| now - span.end < MEMORY);
+        if seen.delivered_bytes < LEAST_BYTES {
+            return;
         }
-        (self.since, self.bytes) = (now, 0);
+
+        let rate = Rate::of(seen.delivered_bytes, length).clamp(Rate::MIN, Rate::MAX);
+        let full = self.queue > full_at || seen.losses > 0 || seen.marks > 0;
+        self.spans.push_back(Span { end: now, rate, full });
+        self.peak = self.peak.max(rate);
+        self.estimate = if self.spans.iter().filter(|span| span.full).count() >= LEAST_FULL_SPANS {
+            self.spans.iter().map(|span| span.rate).max()
+        } else {
+            self.estimate.map(|estimate| estimate.max(rate))
+        };
     }
 }

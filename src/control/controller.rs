@@ -1,37 +1,38 @@
-//! One link's controller.
+//! The controller of one direction of one link.
 //!
-//! The kernel yields to a burst by itself, packet by packet. What it cannot know is how long the
-//! burst will be, when the next one comes, whether a floor is due, and how much each flow should
-//! keep queued. The controller works those out, and says why bulk has the rate that it has.
+//! The kernel yields to a burst and to a queue by itself, packet by packet. What it cannot know is
+//! how long the burst will be, when the next one comes, whether a floor is due, and what the
+//! fabric can carry. The controller works those out, and says why bulk has the rate that it has.
 
 use std::time::Duration;
 
-use super::allowance::Allowance;
 use super::bursts::BurstTracker;
 use super::capacity::Capacity;
+use super::demand::Demand;
 use super::floor::FloorAccount;
 use super::forecast::Rhythm;
-use super::{Burst, Decision, Forecast, LanePlan, Plan, Reason, Sample, Time};
-use crate::policy::{Lane, LaneLimits, Lanes, PerLane, Rate, Tunables};
+use super::{Burst, Decision, Forecast, LanePlan, Plan, Reason, Sample, Steering, Time};
+use crate::policy::{Direction, Lane, LaneLimits, Lanes, PerLane, Rate, Tunables};
 
 /// How long after its last burst a job still counts as running.
 const JOB_LINGERS: Duration = Duration::from_secs(30);
-const DEMAND_LINGERS: Duration = Duration::from_secs(1);
 const IDLE_TICK: Duration = Duration::from_millis(20);
-/// Where a queue delays no burst, a longer one means larger packets and less CPU.
-const RELAXED_QUEUE_FACTOR: u32 = 4;
 /// Two GSO packets. A slow lane must be able to queue them, or TCP could never fill it.
 const LEAST_QUEUE_BYTES: u64 = 140_000;
 const MAX_QUEUE_LIMIT: Duration = Duration::from_secs(2);
-/// Ethernet, IP and TCP with timestamps, for each segment.
-const HEADER_BYTES: u64 = 66;
+/// A measured rate may be too low, so the lanes are left room to prove it wrong.
+const ROOM_ABOVE_ESTIMATE: f64 = 1.25;
+const SIDING_SHARE: f64 = 0.01;
+/// How far ahead of a forecast burst marking begins: time for the sender to hear of it.
+const EARLY_MARKING: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
+    pub direction: Direction,
     /// As stated by the operator or the device.
     pub link_rate: Option<Rate>,
     pub mtu: u32,
-    /// Whether a queued packet leaves whatever happens later, as a stamped one does.
+    /// Whether a packet queued here leaves whatever happens later, as a stamped one does.
     pub commits_packets: bool,
     pub lanes: Lanes,
     pub tunables: Tunables,
@@ -50,13 +51,12 @@ pub struct Outcome {
 pub struct Controller {
     settings: Settings,
     last_tick: Option<Time>,
-    last_bulk: Option<Time>,
+    bulk: Demand,
+    bulk_floor: FloorAccount,
     bursts: BurstTracker,
     rhythm: Rhythm,
     capacity: Capacity,
-    bulk_floor: FloorAccount,
-    allowances: PerLane<Allowance>,
-    /// The link time that the yielding lanes have committed, smoothed.
+    /// How long the yielding lanes go on after they are told to stop, smoothed.
     committed: Duration,
     plan: Plan,
 }
@@ -66,12 +66,11 @@ impl Controller {
         Self {
             settings,
             last_tick: None,
-            last_bulk: None,
+            bulk: Demand::default(),
+            bulk_floor: FloorAccount::default(),
             bursts: BurstTracker::default(),
             rhythm: Rhythm::default(),
             capacity: Capacity::default(),
-            bulk_floor: FloorAccount::default(),
-            allowances: PerLane::default(),
             committed: Duration::ZERO,
             plan: Plan::default(),
         }
@@ -83,17 +82,29 @@ impl Controller {
 
     /// The stated rate, else the estimate.
     pub fn link_rate(&self) -> Option<Rate> {
-        self.settings.link_rate.or(self.capacity.estimate())
+        self.settings.link_rate.or(self.capacity.peak())
     }
 
+    /// What the fabric gives now. Until it has been seen full, that is taken to be all of the link.
+    pub fn capacity(&self) -> Option<Rate> {
+        self.capacity.estimate().or(self.settings.link_rate)
+    }
+
+    /// Ceilings limit what this node sends.
     pub fn limits(&self) -> PerLane<LaneLimits> {
-        self.settings.lanes.resolve(self.link_rate())
+        let limits = self.settings.lanes.resolve(self.link_rate());
+        match self.settings.direction {
+            Direction::Egress => limits,
+            Direction::Ingress => {
+                PerLane::from_fn(|lane| LaneLimits { ceiling: None, ..limits[lane] })
+            }
+        }
     }
 
     /// Floors and ceilings alone: what the kernel does when the controller has stopped.
     pub fn fallback(&self) -> Plan {
         let (limits, link_rate) = (self.limits(), self.settings.link_rate);
-        let lane = |lane| self.lane_plan(limits[lane], link_rate, self.queue_target(false));
+        let lane = |lane| LanePlan { steering: None, ..self.lane_plan(limits[lane], link_rate) };
         Plan {
             link_rate,
             burst_quiet: self.settings.tunables.burst_quiet,
@@ -106,126 +117,137 @@ impl Controller {
         let (now, tunables) = (sample.now, self.settings.tunables);
         let elapsed = now - self.last_tick.replace(now).unwrap_or(now);
         let finished = self.learn(sample);
-        let live = self.bursts.live();
         let protecting = sample.burst.is_some_and(|burst| now - burst.end < JOB_LINGERS);
 
-        // An estimate may be too low, so it limits nothing unless there is a job to protect.
-        let link_rate = self.link_rate().filter(|_| protecting).or(self.settings.link_rate);
-        let link_rate = link_rate.map(|rate| rate.scaled(1.0 - tunables.headroom));
-        let (limits, target) = (self.limits(), self.queue_target(protecting));
-        let mut lanes = PerLane::from_fn(|lane| self.lane_plan(limits[lane], link_rate, target));
-
-        let due = self.bulk_floor.settle(limits.bulk.floor, &sample.lanes.bulk, elapsed);
-        lanes.bulk.guarantee = due.min(limits.bulk.ceiling.unwrap_or(due));
-        self.watch_queues(sample, target);
-        for lane in Lane::YIELDING.into_iter().filter(|_| tunables.steer_windows) {
-            lanes[lane].flow_allowance = self.allowances[lane].bytes();
-        }
-
-        self.plan = Plan {
-            link_rate,
-            burst_quiet: tunables.burst_quiet,
-            max_hold: tunables.max_hold,
-            lanes,
-            ..Plan::default()
-        };
+        self.plan = self.open_plan(protecting);
+        self.serve_floor(sample, elapsed);
         if tunables.forecast && protecting {
-            self.plan.expected_burst_bytes = self.rhythm.next().map_or(0, |next| next.bytes);
-            self.plan.windows = self.rhythm.windows(live, self.committed, tunables.idle_cost);
-            self.plan.windows.retain(|window| window.end > now);
+            self.clear_for_bursts(now);
         }
 
-        let busy = live.is_some() || sample.lanes.values().any(|lane| lane.waiting);
+        let busy = self.bursts.live().is_some() || sample.lanes.values().any(|lane| lane.waiting);
         Outcome {
             decision: self.decide(now, protecting),
             plan: self.plan.clone(),
             finished,
-            next_tick: if busy || self.has_demand(now) { tunables.tick } else { IDLE_TICK },
+            next_tick: if busy || self.bulk.exists(now) { tunables.tick } else { IDLE_TICK },
         }
     }
 
     fn learn(&mut self, sample: &Sample) -> Option<(Burst, Option<Forecast>)> {
-        if sample.lanes.bulk.sent_bytes > 0 || sample.lanes.bulk.waiting {
-            self.last_bulk = Some(sample.now);
-        }
-        let acked = sample.lanes.values().fold(0, |sum: u64, l| sum.saturating_add(l.acked_bytes));
-        let segments = acked / u64::from(self.settings.mtu).saturating_sub(52).max(HEADER_BYTES);
-        self.capacity.observe(sample.now, acked.saturating_add(segments * HEADER_BYTES));
+        let Tunables { queue_target, burst_quiet, .. } = self.settings.tunables;
+        let bulk = &sample.lanes.bulk;
+        self.bulk.observe(sample.now, bulk);
+        self.capacity.observe(sample.now, &sample.fabric, queue_target.mul_f64(0.75));
 
-        let quiet = self.settings.tunables.burst_quiet;
-        let burst = self.bursts.observe(sample.now, sample.burst, quiet)?;
+        // A lane that is held says nothing about its queue in the gaps.
+        if bulk.sent_bytes > 0 && self.bursts.live().is_none() && !self.is_clearing(sample.now) {
+            let here = if self.settings.commits_packets { bulk.queue } else { Duration::ZERO };
+            let committed = here.saturating_add(sample.fabric.mean_queue()).min(MAX_QUEUE_LIMIT);
+            self.committed = (self.committed * 15 + committed) / 16;
+        }
+
+        let burst = self.bursts.observe(sample.now, sample.burst, burst_quiet)?;
         let forecast = self.rhythm.next();
         self.rhythm.record(&burst);
         Some((burst, forecast))
     }
 
-    fn queue_target(&self, protecting: bool) -> Duration {
-        let tight = protecting && self.settings.commits_packets;
-        self.settings.tunables.queue_target * if tight { 1 } else { RELAXED_QUEUE_FACTOR }
+    /// With no job to protect, an estimate limits nothing and none of the link is kept spare.
+    fn open_plan(&self, protecting: bool) -> Plan {
+        let (limits, tunables) = (self.limits(), &self.settings.tunables);
+        let link_rate = match self.settings.link_rate {
+            stated if !protecting => stated,
+            Some(stated) => Some(stated.scaled(1.0 - tunables.headroom)),
+            None => self.capacity.peak().map(|peak| peak.scaled(ROOM_ABOVE_ESTIMATE)),
+        };
+        let mut lanes = PerLane::from_fn(|lane| self.lane_plan(limits[lane], link_rate));
+        for lane in [Lane::Vip].into_iter().chain((!protecting).then_some(Lane::Standard)) {
+            lanes[lane].steering = None;
+        }
+        Plan {
+            link_rate,
+            siding_rate: self.capacity().map(|rate| coarse(rate).scaled(SIDING_SHARE)),
+            burst_quiet: tunables.burst_quiet,
+            max_hold: tunables.max_hold,
+            lanes,
+            ..Plan::default()
+        }
     }
 
-    fn lane_plan(&self, limits: LaneLimits, link: Option<Rate>, target: Duration) -> LanePlan {
+    fn lane_plan(&self, limits: LaneLimits, link: Option<Rate>) -> LanePlan {
         let tunables = &self.settings.tunables;
         let rate = [link, limits.ceiling].into_iter().flatten().min().unwrap_or(Rate::MAX);
-        let least = rate.time_for(LEAST_QUEUE_BYTES).min(MAX_QUEUE_LIMIT);
-        let one_window = rate.time_for(4 * u64::from(self.settings.mtu));
+        let least_queue = rate.time_for(LEAST_QUEUE_BYTES).min(MAX_QUEUE_LIMIT);
+        let least_window = self.least_window();
+        let target = tunables.queue_target.max(rate.time_for(2 * least_window));
         LanePlan {
             ceiling: limits.ceiling,
             guarantee: limits.floor,
-            mark_after: tunables.ecn.then_some((3 * target).max(one_window)),
-            drop_after: tunables.queue_limit.max(least),
-            flow_allowance: None,
+            mark_after: tunables.ecn.then_some(target.saturating_mul(4)),
+            drop_after: tunables.queue_limit.max(least_queue),
+            steering: tunables.steer_windows.then_some(Steering { target, least_window }),
         }
     }
 
-    /// A lane that is held says nothing about its queue in the gaps, so those ticks are skipped.
-    fn watch_queues(&mut self, sample: &Sample, target: Duration) {
-        let mut committed = None;
-        for lane in Lane::YIELDING {
-            let (seen, plan) = (sample.lanes[lane], self.plan.lanes[lane]);
-            let Some(rate) = self.plan.open_rate(&plan) else {
-                self.allowances[lane] = Allowance::default();
-                continue;
-            };
-            let held = self.is_clearing(sample.now) || self.bursts.live().is_some();
-            if seen.sent_bytes == 0 || (held && plan.guarantee == Rate::ZERO) {
-                continue;
-            }
-            let least = 2 * u64::from(self.settings.mtu);
-            self.allowances[lane].follow(seen.queue, target, rate, least);
-            if !held && self.settings.commits_packets {
-                let share = self.plan.link_rate.map_or(1.0, |link| rate.share_of(link));
-                committed = committed.max(Some(seen.queue.min(MAX_QUEUE_LIMIT).mul_f64(share)));
-            }
-        }
-        if let Some(committed) = committed {
-            self.committed = (self.committed * 15 + committed) / 16;
+    /// Two segments: with one, the receiver would delay each ACK.
+    fn least_window(&self) -> u64 {
+        2 * u64::from(self.settings.mtu)
+    }
+
+    fn serve_floor(&mut self, sample: &Sample, elapsed: Duration) {
+        let (limits, usual) = (self.limits().bulk, self.least_window());
+        let (sent, restrained) = (sample.lanes.bulk.sent_bytes, self.bulk.is_restrained(sample.now));
+        let due = self.bulk_floor.settle(limits.floor, sent, restrained, elapsed, usual);
+
+        let bulk = &mut self.plan.lanes.bulk;
+        bulk.guarantee = due.rate.min(limits.ceiling.unwrap_or(due.rate));
+        bulk.steering = bulk.steering.map(|s| Steering { least_window: due.least_window, ..s });
+        if due.rate > Rate::ZERO {
+            self.plan.siding_rate = None;
         }
     }
 
-    fn is_clearing(&self, now: Time) -> bool {
-        self.plan.windows.first().is_some_and(|window| window.start <= now)
+    fn clear_for_bursts(&mut self, now: Time) {
+        let idle_cost = self.settings.tunables.idle_cost;
+        self.plan.expected_burst_bytes = self.rhythm.next().map_or(0, |next| next.bytes);
+        self.plan.windows = self.rhythm.windows(self.bursts.live(), self.committed, idle_cost);
+        self.plan.windows.retain(|window| window.end > now);
+
+        if self.is_clearing(now + EARLY_MARKING) {
+            let bulk = &mut self.plan.lanes.bulk;
+            bulk.mark_after = bulk.mark_after.map(|delay| delay / 4);
+        }
     }
 
-    fn has_demand(&self, now: Time) -> bool {
-        self.last_bulk.is_some_and(|last| now - last < DEMAND_LINGERS)
+    fn is_clearing(&self, at: Time) -> bool {
+        self.plan.windows.first().is_some_and(|window| window.start <= at)
     }
 
     fn decide(&self, now: Time, protecting: bool) -> Decision {
         let bulk = &self.plan.lanes.bulk;
         let open = self.plan.open_rate(bulk);
-        let contested = protecting && self.has_demand(now) && self.plan.link_rate.is_some();
+        let contested = protecting && self.bulk.exists(now) && self.plan.link_rate.is_some();
+        let congested =
+            self.bulk.has_yielded(now) && self.capacity.queue() > self.settings.tunables.queue_target;
         let (rate, reason) = match self.bursts.live() {
-            Some(_) if contested && bulk.guarantee > Rate::ZERO => {
+            _ if bulk.guarantee > Rate::ZERO && (congested || contested) => {
                 (Some(bulk.guarantee), Reason::Floor)
             }
             Some(_) if contested => (Some(Rate::ZERO), Reason::Burst),
-            _ if contested && self.is_clearing(now) => (Some(bulk.guarantee), Reason::Forecast),
+            _ if contested && self.is_clearing(now) => (Some(Rate::ZERO), Reason::Forecast),
+            _ if congested => (Some(self.bulk.rate()), Reason::Congestion),
             _ if open.is_some() && open == bulk.ceiling => (open, Reason::Ceiling),
             _ if !protecting => (open, Reason::NothingToProtect),
-            _ if !self.has_demand(now) => (open, Reason::NoDemand),
+            _ if !self.bulk.exists(now) => (open, Reason::NoDemand),
             _ => (open, Reason::Gap),
         };
         Decision { rate, reason }
     }
+}
+
+/// Keeps a rate's top four bits, because under HTB each new rate is a netlink request.
+fn coarse(rate: Rate) -> Rate {
+    let dropped = rate.bps().max(1).ilog2().saturating_sub(3);
+    Rate::from_bps(rate.bps() >> dropped << dropped)
 }

@@ -1,10 +1,10 @@
 //! Samples and the time in, a plan and its reasons out. No I/O and no clock, so that it runs the
 //! same against a kernel and against a simulated link.
 
-mod allowance;
 mod bursts;
 mod capacity;
 mod controller;
+mod demand;
 mod floor;
 mod forecast;
 mod plan;
@@ -14,6 +14,6 @@ mod time;
 pub use bursts::Burst;
 pub use controller::{Controller, Outcome, Settings};
 pub use forecast::Forecast;
-pub use plan::{Decision, LanePlan, Plan, Reason, Window};
-pub use sample::{LaneSample, Sample};
+pub use plan::{Decision, LanePlan, Plan, Reason, Steering, Window};
+pub use sample::{FabricSample, LaneSample, Sample};
 pub use time::Time;

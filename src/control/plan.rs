@@ -11,6 +11,8 @@ use crate::policy::{PerLane, Rate};
 pub struct Plan {
     /// What all lanes share. `None`: unknown, so only ceilings limit them.
     pub link_rate: Option<Rate>,
+    /// The pace of bulk flows whose least window is still too much. `None`: the siding is shut.
+    pub siding_rate: Option<Rate>,
     /// The size of the current or next burst. 0: unknown.
     pub expected_burst_bytes: u64,
     pub burst_quiet: Duration,
@@ -34,8 +36,15 @@ pub struct LanePlan {
     /// The queueing delays at which packets are marked and dropped.
     pub mark_after: Option<Duration>,
     pub drop_after: Duration,
-    /// The bytes that one TCP flow may keep queued.
-    pub flow_allowance: Option<u64>,
+    /// `None` leaves TCP's windows alone.
+    pub steering: Option<Steering>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Steering {
+    /// The queueing delay that flows aim at.
+    pub target: Duration,
+    pub least_window: u64,
 }
 
 impl Plan {
@@ -80,6 +89,8 @@ pub enum Reason {
     Burst,
     /// A burst is about to begin.
     Forecast,
-    /// A burst has lasted so long that the lane's floor is served during it.
+    /// The fabric is queueing, and the rate is what the lane lately got.
+    Congestion,
+    /// The lane has gone without for so long that its floor is served regardless.
     Floor,
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::output::Output;
-use crate::control::{Burst, Controller, Decision, Forecast, Settings, Time};
+use crate::control::{Burst, Controller, Decision, Forecast, Plan, Settings, Time};
 use crate::datapath::{Port, ShaperKind, Totals};
 use crate::host::Netlink;
-use crate::policy::{Config, Direction, Lane, PerLane};
+use crate::policy::{Config, Direction, Lane, PerDirection, PerLane};
 use crate::report::{BurstForecast, DeviceStatus, Event, LinkRate, Traffic, Warning, millis};
 
 const STATS_INTERVAL: Duration = Duration::from_secs(1);
@@ -16,9 +16,9 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub struct Managed {
     pub port: Port,
-    pub controller: Controller,
+    controllers: PerDirection<Controller>,
     stated: LinkRate,
-    decision: Option<Decision>,
+    decisions: PerDirection<Option<Decision>>,
     bursts: u64,
     intact: bool,
     failing: bool,
@@ -28,8 +28,9 @@ pub struct Managed {
     traffic: Traffic,
 }
 
-fn settings(port: &Port, config: &Config, link: LinkRate) -> Settings {
+fn settings(port: &Port, config: &Config, link: LinkRate, direction: Direction) -> Settings {
     Settings {
+direction,
         link_rate: link.link_rate_bps,
         mtu: port.mtu(),
         commits_packets: port.info.shaper == ShaperKind::Edt,
@@ -41,10 +42,10 @@ fn settings(port: &Port, config: &Config, link: LinkRate) -> Settings {
 impl Managed {
     pub fn new(port: Port, config: &Config, link: LinkRate, now: Time) -> Self {
         Self {
-            controller: Controller::new(settings(&port, config, link)),
+            controllers: PerDirection::from_fn(|way| Controller::new(settings(&port, config, link, way))),
             port,
             stated: link,
-            decision: None,
+            decisions: PerDirection::default(),
             bursts: 0,
             intact: true,
             failing: false,
@@ -55,7 +56,7 @@ impl Managed {
     }
 
     pub fn reconfigure(&mut self, config: &Config, link: LinkRate) {
-        *self.controller.settings_mut() = settings(&self.port, config, link);
+        for way in Direction::ALL { *self.controllers[way].settings_mut() = settings(&self.port, config, link, way); }
         self.stated = link;
         self.fallback_is_stale = true;
     }
@@ -78,11 +79,13 @@ impl Managed {
     }
 
     fn try_tick(&mut self, netlink: &mut Netlink, output: &Output, now: Time) -> Result<Duration> {
-        let sample = self.port.sample(netlink, now)?;
-        let outcome = self.controller.step(&sample);
-        if let Some((burst, forecast)) = outcome.finished {
-            self.bursts += 1;
-            output.emit(self.burst_event(burst, forecast, now));
+        let samples = self.port.sample(netlink, now)?;
+        let outcomes = PerDirection::from_fn(|way| self.controllers[way].step(&samples[way]));
+        for direction in Direction::ALL {
+            if let Some((burst, forecast)) = outcomes[direction].finished {
+                self.bursts += u64::from(direction == Direction::Egress);
+                output.emit(self.burst_event(direction, burst, forecast, now));
+            }
         }
         if now - self.last_stats.0 >= STATS_INTERVAL {
             self.report_stats(netlink, output, now)?;
@@ -92,32 +95,33 @@ impl Managed {
         }
 
         if self.fallback_is_stale {
-            self.port.set_fallback(
-                netlink,
-                &self.controller.fallback(),
-                self.controller.link_rate(),
-            )?;
+            self.port.set_fallback(netlink, &self.fallback(), self.link().link_rate_bps)?;
             self.fallback_is_stale = false;
         }
-        self.port.apply(netlink, &outcome.plan, now)?;
-        if self.is_shaping()
-            && self.decision.is_none_or(|last| outcome.decision.differs_from(&last))
-        {
-            self.decision = Some(outcome.decision);
-            output.emit(Event::RateDecision {
-                iface: self.port.info.iface.clone(),
-                direction: Direction::Egress,
-                lane: Lane::Bulk,
-                decision: outcome.decision,
-            });
+        self.port.apply(netlink, &PerDirection::from_fn(|way| outcomes[way].plan.clone()), now)?;
+        for direction in Direction::ALL {
+            self.report_decision(output, direction, outcomes[direction].decision);
         }
-        Ok(outcome.next_tick)
+        Ok(outcomes.egress.next_tick.min(outcomes.ingress.next_tick))
     }
 
-    fn burst_event(&self, burst: Burst, forecast: Option<Forecast>, now: Time) -> Event {
+    pub fn fallback(&self) -> PerDirection<Plan> {
+        PerDirection::from_fn(|way| self.controllers[way].fallback())
+    }
+
+    fn report_decision(&mut self, output: &Output, direction: Direction, decision: Decision) {
+        let last = self.decisions[direction];
+        if self.is_shaping() && last.is_none_or(|last| decision.differs_from(&last)) {
+            self.decisions[direction] = Some(decision);
+            let iface = self.port.info.iface.clone();
+            output.emit(Event::RateDecision { iface, direction, lane: Lane::Bulk, decision });
+        }
+    }
+
+    fn burst_event(&self, direction: Direction, burst: Burst, forecast: Option<Forecast>, now: Time) -> Event {
         Event::Burst {
             iface: self.port.info.iface.clone(),
-            direction: Direction::Egress,
+            direction,
             bytes: burst.bytes,
             duration_ms: millis(burst.duration()),
             age_ms: millis(now - burst.start),
@@ -133,7 +137,8 @@ impl Managed {
 
     fn report_stats(&mut self, netlink: &mut Netlink, output: &Output, now: Time) -> Result<()> {
         let (then, earlier) = std::mem::replace(&mut self.last_stats, (now, *self.port.totals()));
-        self.traffic = Traffic::between(&earlier, self.port.totals(), now - then);
+let capacity = PerDirection::from_fn(|way| self.controllers[way].capacity());
+        self.traffic = Traffic::between(&earlier, self.port.totals(), now - then, capacity);
         let iface = &self.port.info.iface;
         output.emit(Event::LaneStats {
             iface: iface.clone(),
@@ -156,11 +161,11 @@ impl Managed {
     }
 
     pub fn link(&self) -> LinkRate {
-        LinkRate { link_rate_bps: self.controller.link_rate(), ..self.stated }
+        LinkRate { link_rate_bps: self.controllers.egress.link_rate(), ..self.stated }
     }
 
     pub fn status(&self) -> DeviceStatus {
-        let limits = self.controller.limits();
+        let limits = self.controllers.egress.limits();
         DeviceStatus {
             port: self.port.info.clone(),
             shaping: self.is_shaping(),
@@ -168,7 +173,7 @@ impl Managed {
             floor_bps: PerLane::from_fn(|lane| limits[lane].floor),
             ceiling_bps: PerLane::from_fn(|lane| limits[lane].ceiling),
             bursts: self.bursts,
-            decision: self.decision.filter(|_| self.is_shaping()),
+            decisions: PerDirection::from_fn(|way| self.decisions[way].filter(|_| self.is_shaping())),
             traffic: self.traffic.with_counts(self.port.totals()),
         }
     }

@@ -125,8 +125,9 @@ impl Daemon<'_> {
         let mut rules = tables.rules()?;
         self.install_rules(&mut rules, &config)?;
 
-        for Managed { port, controller, .. } in &mut managed {
-            let refusal = port.start(&mut installer, &controller.fallback(), now())?;
+        for device in &mut managed {
+            let (fallback, port) = (device.fallback(), &mut device.port);
+            let refusal = port.start(&mut installer, &fallback, now())?;
             let iface = &port.info.iface;
             if refusal.is_some() {
                 let message =

@@ -1,10 +1,11 @@
 //! The `htb` shaper.
 //!
 //! ```text
-//! link ─┬─ vip                      static link ─┬─ standard     static vip
-//!       ├─ standard ─┬─ light                    └─ bulk
+//! link ─┬─ vip                          static link ─┬─ standard     static vip
+//!       ├─ standard ─┬─ light                        └─ bulk
 //!       │            └─ heavy
-//!       └─ bulk
+//!       └─ bulk ─┬─ data, and its siding
+//!                └─ ACKs, and theirs
 //! ```
 //!
 //! Vip's own rate has no limit, so its packets never wait, but HTB still charges them to the
@@ -24,7 +25,7 @@ use crate::control::{LanePlan, Plan, Time};
 use crate::host::htb::{self, Bucket, Class};
 use crate::host::qdisc::{Handle, Qdisc, Stats};
 use crate::host::{Device, Netlink, ROOT_HANDLE};
-use crate::policy::{Lane, PerLane, Rate};
+use crate::policy::{Lane, PerDirection, PerLane, Rate};
 
 /// The link's saved-up time leaves as a burst and queues in the fabric, so it is short. A
 /// ceiling's only makes up for a late timer.
@@ -36,12 +37,17 @@ const TRICKLE: Rate = Rate::from_bps(2_800_000);
 /// Vip traffic that outruns the link rate we were told must not store up debt without end.
 const MAX_LINK_DEBT: Duration = Duration::from_millis(50);
 const MAX_LEAF_BYTES: u64 = 256 << 20;
+/// With Ethernet, IPv4 and timestamps.
+const ACK_BYTES: f64 = 66.0;
 
-const LEAVES: [(id, Lane); 7] = [
+const LEAVES: [(id, Lane); 10] = [
     (id::HTB_VIP, Lane::Vip),
     (id::HTB_STANDARD_LIGHT, Lane::Standard),
     (id::HTB_STANDARD_HEAVY, Lane::Standard),
-    (id::HTB_BULK, Lane::Bulk),
+    (id::HTB_BULK_DATA, Lane::Bulk),
+    (id::HTB_BULK_DATA_SIDING, Lane::Bulk),
+    (id::HTB_BULK_ACKS, Lane::Bulk),
+    (id::HTB_BULK_ACKS_SIDING, Lane::Bulk),
     (id::HTB_STATIC_VIP, Lane::Vip),
     (id::HTB_STATIC_STANDARD, Lane::Standard),
     (id::HTB_STATIC_BULK, Lane::Bulk),
@@ -59,7 +65,7 @@ pub struct HtbShaper {
 }
 
 impl HtbShaper {
-    pub fn install(netlink: &mut Netlink, device: &Device, fallback: &Plan) -> Result<Self> {
+    pub fn install(netlink: &mut Netlink, device: &Device, fallback: &PerDirection<Plan>) -> Result<Self> {
         put_root(netlink, device, htb::qdisc())?;
         let mut shaper = Self {
             device: device.index,
@@ -70,7 +76,7 @@ impl HtbShaper {
             inherited: PerLane::default(),
         };
         shaper.apply(netlink, fallback)?;
-        shaper.set_fallback(netlink, fallback)?;
+        shaper.set_fallback(netlink, &fallback.egress)?;
         shaper.inherited = shaper.read(netlink, Time::default())?;
         Ok(shaper)
     }
@@ -103,7 +109,8 @@ impl HtbShaper {
         Ok(())
     }
 
-    pub fn apply(&mut self, netlink: &mut Netlink, plan: &Plan) -> Result<()> {
+    pub fn apply(&mut self, netlink: &mut Netlink, plans: &PerDirection<Plan>) -> Result<()> {
+        let plan = &plans.egress;
         let stated = plan.link_rate.unwrap_or(Rate::MAX);
         self.link_rate = if self.link_debt > MAX_LINK_DEBT { Rate::MAX } else { stated };
 
@@ -111,6 +118,10 @@ impl HtbShaper {
         let trickle = TRICKLE.min(stated.scaled(0.01)).min(bulk.ceiling.unwrap_or(TRICKLE));
         let bulk = LanePlan { guarantee: bulk.guarantee.max(trickle), ..bulk };
         let borrower = LanePlan { guarantee: Rate::ZERO, ..standard };
+        let part = |class, guarantee, ceiling: Option<Rate>| {
+            lane_class(class, id::HTB_BULK, &LanePlan { guarantee, ceiling, ..bulk }, Lane::Bulk)
+        };
+        let sided_acks = ack_siding_rate(&plans.ingress);
         let classes = [
             link_class(id::HTB_LINK, self.link_rate),
             vip_class(id::HTB_VIP, id::HTB_LINK, plan),
@@ -118,6 +129,10 @@ impl HtbShaper {
             lane_class(id::HTB_STANDARD_LIGHT, id::HTB_STANDARD, &standard, Lane::Vip),
             lane_class(id::HTB_STANDARD_HEAVY, id::HTB_STANDARD, &borrower, Lane::Standard),
             lane_class(id::HTB_BULK, id::HTB_LINK, &bulk, Lane::Bulk),
+            part(id::HTB_BULK_DATA, Rate::ZERO, None),
+            part(id::HTB_BULK_DATA_SIDING, Rate::ZERO, plan.siding_rate),
+            part(id::HTB_BULK_ACKS, Rate::MAX, None),
+            part(id::HTB_BULK_ACKS_SIDING, sided_acks.unwrap_or(Rate::MAX), sided_acks),
         ];
         let applied = std::mem::take(&mut self.adaptive);
         for class in classes.iter().filter(|class| !applied.contains(class)) {
@@ -152,6 +167,12 @@ impl HtbShaper {
             }
         }))
     }
+}
+
+/// Each ACK in the siding releases one least window.
+fn ack_siding_rate(ingress: &Plan) -> Option<Rate> {
+    let window = ingress.lanes.bulk.steering?.least_window;
+    Some(ingress.siding_rate?.scaled(ACK_BYTES / window as f64))
 }
 
 fn handle(class: id) -> Handle {

@@ -5,7 +5,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use serde::{Deserialize, Serialize};
 
 use super::intf::{self, counter, from_bytes};
-use crate::policy::{Direction, PerLane};
+use crate::policy::{Direction, PerDirection, PerLane};
 
 /// The fields are those of `struct lane_meter`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,6 +18,11 @@ pub struct LaneTotals {
     pub marked: u64,
     pub dropped: u64,
     pub windows_lowered: u64,
+    pub yields: u64,
+    pub round_trips: u64,
+    pub fabric_queue_ns: u64,
+    pub fabric_marks: u64,
+    pub losses: u64,
 }
 
 /// Packets that took an unusual path.
@@ -36,8 +41,7 @@ pub struct Counters {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Totals {
-    pub egress: PerLane<LaneTotals>,
-    pub ingress: PerLane<LaneTotals>,
+    pub lanes: PerDirection<PerLane<LaneTotals>>,
     pub counters: Counters,
 }
 
@@ -70,13 +74,17 @@ impl Meters {
                     marked: sum(|meter| meter.marked),
                     dropped: sum(|meter| meter.dropped),
                     windows_lowered: sum(|meter| meter.windows_lowered),
+yields: sum(|meter| meter.yields),
+round_trips: sum(|meter| meter.round_trips),
+fabric_queue_ns: sum(|meter| meter.fabric_queue_ns),
+fabric_marks: sum(|meter| meter.fabric_marks),
+losses: sum(|meter| meter.losses),
                 }
             })
         };
         let count = |which: counter| cpus.iter().map(|cpu| cpu.counters[which.0 as usize]).sum();
         Ok(Totals {
-            egress: lanes(Direction::Egress),
-            ingress: lanes(Direction::Ingress),
+lanes: PerDirection::from_fn(lanes),
             counters: Counters {
                 not_ip: count(counter::COUNTER_NOT_IP),
                 link_control: count(counter::COUNTER_LINK_CONTROL),
@@ -103,6 +111,11 @@ impl LaneTotals {
             marked: self.marked.wrapping_sub(earlier.marked),
             dropped: self.dropped.saturating_sub(earlier.dropped),
             windows_lowered: self.windows_lowered.wrapping_sub(earlier.windows_lowered),
+yields: self.yields.wrapping_sub(earlier.yields),
+round_trips: self.round_trips.wrapping_sub(earlier.round_trips),
+fabric_queue_ns: self.fabric_queue_ns.wrapping_sub(earlier.fabric_queue_ns),
+fabric_marks: self.fabric_marks.wrapping_sub(earlier.fabric_marks),
+losses: self.losses.wrapping_sub(earlier.losses),
         }
     }
 }

@@ -11,6 +11,7 @@ pub mod native;
 mod port;
 mod programs;
 mod rules;
+mod sampler;
 mod schedule;
 mod shaper;
 mod sys;

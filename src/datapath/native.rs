@@ -1,22 +1,23 @@
-//! The kernel's schedule arithmetic, run in user space for a simulated link.
+//! The kernel's arithmetic for the bulk lane, run in user space for a simulated link.
 
 use std::time::Duration;
 
-use super::intf::{budget, placement, plan, request};
-use super::schedule::{booked_until, lane_schedule, latest_burst, link_schedule};
+use super::intf::{budget, flight, placement, request, round_trip, schedule, verdict};
+use super::schedule::{LINK, PER_DIRECTION, booked_until, latest_burst, schedules};
 use crate::control::{Burst, Plan, Time};
-use crate::policy::{Lane, PerLane};
+use crate::policy::Lane;
 
 // SAFETY: these match bpf/native.c, which touches nothing but its arguments.
 unsafe extern "C" {
-    safe fn viplane_charge_vip(link: &mut budget, plan: &plan, request: &request);
-    safe fn viplane_place(
-        link: &mut budget,
-        link_plan: &plan,
-        lane: &mut budget,
-        lane_plan: &plan,
-        request: &request,
-    ) -> placement;
+    safe fn viplane_charge_vip(all: &mut NativeShaper, request: &request);
+    safe fn viplane_place_bulk(all: &mut NativeShaper, request: &request) -> placement;
+    safe fn viplane_enter_siding(all: &mut NativeShaper, request: &request) -> u64;
+    safe fn viplane_allowed_flight(all: &mut NativeShaper, flight: &flight, now: u64) -> u32;
+    safe fn viplane_end_round_trip(
+        all: &NativeShaper,
+        flight: &mut flight,
+        trip: &round_trip,
+    ) -> verdict;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -25,43 +26,57 @@ pub struct Placed {
     pub queue: Duration,
 }
 
-/// One link's budgets, as the `edt` shaper keeps them.
+/// One direction's budgets, as the `edt` shaper keeps them.
 #[derive(Default)]
+#[repr(C)]
 pub struct NativeShaper {
-    link: (budget, plan),
-    lanes: PerLane<(budget, plan)>,
+    budgets: [budget; PER_DIRECTION],
+    schedules: [schedule; PER_DIRECTION],
+}
+
+fn request_at(now: Time, bytes: u32) -> request {
+    request { now_ns: now.nanos(), bytes, ..Default::default() }
 }
 
 impl NativeShaper {
     pub fn follow(&mut self, plan: &Plan) {
-        self.link.1.fallback = link_schedule(plan);
-        for lane in Lane::ALL {
-            self.lanes[lane].1.fallback = lane_schedule(&plan.lanes[lane]);
-        }
+        self.schedules = schedules(plan);
     }
 
     pub fn send_vip(&mut self, now: Time, bytes: u32) {
-        let request = request { now_ns: now.nanos(), bytes, ..Default::default() };
-        viplane_charge_vip(&mut self.link.0, &self.link.1, &request);
+        viplane_charge_vip(self, &request_at(now, bytes));
     }
 
     /// `None`: dropped. `not_before` is the departure of the flow's previous packet.
-    pub fn send(&mut self, lane: Lane, now: Time, bytes: u32, not_before: Time) -> Option<Placed> {
-        let not_before_ns = not_before.nanos();
-        let request = request { now_ns: now.nanos(), not_before_ns, bytes, ..Default::default() };
-        let (budget, plan) = &mut self.lanes[lane];
-        let placed = viplane_place(&mut self.link.0, &self.link.1, budget, plan, &request);
+    pub fn send_bulk(&mut self, now: Time, bytes: u32, not_before: Time) -> Option<Placed> {
+        let request = request { not_before_ns: not_before.nanos(), ..request_at(now, bytes) };
+        let placed = viplane_place_bulk(self, &request);
         (placed.refused == 0).then(|| Placed {
             departure: Time::from_nanos(placed.depart_ns).max(not_before),
             queue: Duration::from_nanos(placed.queue_ns),
         })
     }
 
-    pub fn latest_burst(&self) -> Option<Burst> {
-        latest_burst(&self.link.0)
+    /// `None`: it is shut or full.
+    pub fn enter_siding(&mut self, now: Time, bytes: u32) -> Option<Time> {
+        let until = viplane_enter_siding(self, &request_at(now, bytes));
+        (until != 0).then_some(Time::from_nanos(until))
     }
 
-    pub fn booked_until(&self, lane: Lane) -> Time {
-        booked_until(&self.link.0, &self.lanes[lane].0)
+    /// `None`: as much as the flow likes.
+    pub fn allowed_flight(&mut self, flight: &flight, now: Time) -> Option<u32> {
+        Some(viplane_allowed_flight(self, flight, now.nanos())).filter(|&bytes| bytes != 0)
+    }
+
+    pub fn end_round_trip(&self, flight: &mut flight, trip: &round_trip) -> verdict {
+        viplane_end_round_trip(self, flight, trip)
+    }
+
+    pub fn latest_burst(&self) -> Option<Burst> {
+        latest_burst(&self.budgets[LINK])
+    }
+
+    pub fn booked_until(&self) -> Time {
+        booked_until(&self.budgets[LINK], &self.budgets[Lane::Bulk as usize])
     }
 }

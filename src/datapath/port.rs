@@ -1,7 +1,6 @@
 //! A device that viplane manages: its programs and shaper, sampled and steered as one.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -9,13 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::attach::Links;
 use super::htb::HtbShaper;
 use super::intf::limit;
+use super::sampler::Sampler;
 use super::{
     IngressHook, LoadOptions, Programs, ShaperKind, Tables, TcHookKind, Totals, edt, shaper,
 };
-use crate::control::{LaneSample, Plan, Sample, Time};
-use crate::host::qdisc::{self, Stats};
+use crate::control::{Plan, Sample, Time};
+use crate::host::qdisc;
 use crate::host::{Change, Device, Journal, Netlink, ROOT_HANDLE, bpffs};
-use crate::policy::{Direction, Lane, PerLane, Rate, ShaperChoice, XdpChoice};
+use crate::policy::{PerDirection, Rate, ShaperChoice, XdpChoice};
 
 #[derive(Clone, Copy, Debug)]
 pub struct PortOptions {
@@ -52,11 +52,9 @@ pub struct Port {
     programs: Programs,
     links: Links,
     htb: Option<HtbShaper>,
+    /// The egress plan in force.
     plan: Plan,
-    totals: Totals,
-    /// Under HTB, each lane's backlog as a delay.
-    measured_queues: PerLane<Duration>,
-    last_sent: PerLane<Time>,
+    sampler: Sampler,
 }
 
 impl PortOptions {
@@ -115,14 +113,12 @@ impl Port {
         let (iface, tc_hook) = (device.name.clone(), TcHookKind::Tcx);
         Ok(Self {
             info: PortInfo { iface, ifindex, shaper, tc_hook, ingress_hook, ingress_hook_reason },
+            sampler: Sampler::new(device.mtu),
             device,
             programs,
             links,
             htb: None,
             plan: Plan::default(),
-            totals: Totals::default(),
-            measured_queues: PerLane::default(),
-            last_sent: PerLane::default(),
         })
     }
 
@@ -130,7 +126,7 @@ impl Port {
     pub fn start(
         &mut self,
         installer: &mut Installer<'_>,
-        fallback: &Plan,
+        fallback: &PerDirection<Plan>,
         now: Time,
     ) -> Result<Option<std::io::Error>> {
         let Installer { netlink, journal, .. } = installer;
@@ -142,7 +138,7 @@ impl Port {
             journal.record(root)?;
         }
         self.install_shaper(netlink, fallback)?;
-        self.programs.schedules.set_fallback(fallback, fallback.link_rate);
+        self.programs.schedules.set_fallback(fallback, fallback.egress.link_rate);
         self.apply(netlink, fallback, now)?;
 
         let refusal = self.links.attach_xdp(&self.programs, self.info.ingress_hook)?.err();
@@ -154,7 +150,7 @@ impl Port {
         Ok(refusal)
     }
 
-    fn install_shaper(&mut self, netlink: &mut Netlink, fallback: &Plan) -> Result<()> {
+    fn install_shaper(&mut self, netlink: &mut Netlink, fallback: &PerDirection<Plan>) -> Result<()> {
         let installed = match self.info.shaper {
             ShaperKind::None => Ok(()),
             ShaperKind::Edt => edt::install(netlink, &self.device),
@@ -181,71 +177,31 @@ impl Port {
 
     /// As of the last sample.
     pub fn totals(&self) -> &Totals {
-        &self.totals
+        &self.sampler.totals
     }
 
-    pub fn sample(&mut self, netlink: &mut Netlink, now: Time) -> Result<Sample> {
-        let mut totals = self.programs.totals()?;
+    pub fn sample(&mut self, netlink: &mut Netlink, now: Time) -> Result<PerDirection<Sample>> {
         let classes = self.htb.as_mut().map(|htb| htb.read(netlink, now)).transpose()?;
-        let burst = self.programs.schedules.latest_burst(Direction::Egress);
-        let bursting = burst.is_some_and(|burst| burst.end > now);
-
-        let lanes = PerLane::from_fn(|lane| {
-            let total = &mut totals.egress[lane];
-            if let Some(classes) = &classes {
-                total.bytes = classes[lane].sent_bytes;
-                total.dropped += classes[lane].drops;
-            }
-            let new = total.since(&self.totals.egress[lane]);
-            if new.packets > 0 {
-                self.last_sent[lane] = now;
-            }
-            let (queue, waiting) = match &classes {
-                Some(classes) => self.htb_queue(lane, &classes[lane], bursting),
-                None => {
-                    let queue = Duration::from_nanos(new.queue_ns / new.packets.max(1));
-                    (queue, self.has_stamped_packets(lane, now))
-                }
-            };
-            LaneSample { sent_bytes: new.bytes, acked_bytes: new.acked_bytes, queue, waiting }
-        });
-        self.totals = totals;
-        Ok(Sample { now, burst, lanes })
-    }
-
-    fn htb_queue(&mut self, lane: Lane, class: &Stats, bursting: bool) -> (Duration, bool) {
-        let plan = &self.plan.lanes[lane];
-        let at_floor = bursting && lane != Lane::Vip && plan.guarantee > Rate::ZERO;
-        let rate = if at_floor { Some(plan.guarantee) } else { self.plan.open_rate(plan) };
-        self.measured_queues[lane] = rate.unwrap_or(Rate::MAX).time_for(class.backlog_bytes);
-        (self.measured_queues[lane], class.backlog_bytes > 0)
-    }
-
-    /// The link's clock does not say whose packets it holds, but a lane that has been silent for
-    /// longer than any packet may wait has none.
-    fn has_stamped_packets(&self, lane: Lane, now: Time) -> bool {
-        let longest_wait = self.plan.max_hold + self.plan.lanes[lane].drop_after;
-        now - self.last_sent[lane] < longest_wait
-            && self.programs.schedules.booked_until(lane) > now
+        self.sampler.sample(&self.programs, classes.as_ref(), &self.plan, now)
     }
 
     /// Renews the lease only if the whole plan is in force.
-    pub fn apply(&mut self, netlink: &mut Netlink, plan: &Plan, now: Time) -> Result<()> {
+    pub fn apply(&mut self, netlink: &mut Netlink, plan: &PerDirection<Plan>, now: Time) -> Result<()> {
         if let Some(htb) = &mut self.htb {
             htb.apply(netlink, plan)?;
         }
-        self.programs.schedules.publish(plan, now, &self.measured_queues);
-        self.plan.clone_from(plan);
+        self.programs.schedules.publish(plan, now, &self.sampler.measured_queues);
+        self.plan.clone_from(&plan.egress);
         Ok(())
     }
 
     pub fn set_fallback(
         &mut self,
         netlink: &mut Netlink,
-        plan: &Plan,
+        plan: &PerDirection<Plan>,
         link: Option<Rate>,
     ) -> Result<()> {
         self.programs.schedules.set_fallback(plan, link);
-        self.htb.as_mut().map_or(Ok(()), |htb| htb.set_fallback(netlink, plan))
+        self.htb.as_mut().map_or(Ok(()), |htb| htb.set_fallback(netlink, &plan.egress))
     }
 }

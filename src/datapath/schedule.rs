@@ -2,18 +2,23 @@
 
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::intf::{self, budget_id, limit};
 use super::mapped::MappedArray;
 use crate::control::{Burst, LanePlan, Plan, Time};
-use crate::policy::{Direction, Lane, PerLane, Rate};
+use crate::host::monotonic_nanos;
+use crate::policy::{Direction, Lane, PerDirection, PerLane, Rate};
 
 /// After this long without word from the daemon, the kernel keeps only floors and ceilings.
 pub const LEASE: Duration = Duration::from_millis(500);
 
-const LINK: usize = budget_id::BUDGET_LINK.0 as usize;
-const PER_DIRECTION: usize = budget_id::BUDGETS_PER_DIRECTION.0 as usize;
+pub(super) const LINK: usize = budget_id::BUDGET_LINK.0 as usize;
+pub(super) const SIDING: usize = budget_id::BUDGET_SIDING.0 as usize;
+pub(super) const PER_DIRECTION: usize = budget_id::BUDGETS_PER_DIRECTION.0 as usize;
+
+/// A flow that would wait longer in the siding stays on the open line, well clear of TCP's timers.
+const SIDING_LIMIT: Duration = Duration::from_millis(40);
 
 /// A flow is heavy once it is this far ahead of a thousandth of the link.
 const HEAVY_LEAK_SHARE: f64 = 0.001;
@@ -32,34 +37,29 @@ impl Schedules {
         Self { plans, budgets }
     }
 
-    /// `queues` is the lanes' queueing delay, where only the qdisc knows it.
-    pub fn publish(&self, plan: &Plan, now: Time, queues: &PerLane<Duration>) {
+    /// `queues` is the egress lanes' queueing delay, where only the qdisc knows it.
+    pub fn publish(&self, plans: &PerDirection<Plan>, now: Time, queues: &PerLane<Duration>) {
         let lease_end_ns = (now + LEASE).nanos();
+        let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let wall_offset_ns = nanos(wall).wrapping_sub(monotonic_nanos());
         for direction in Direction::ALL {
-            self.swap(
-                index(direction, LINK),
-                intf::schedule { lease_end_ns, ..link_schedule(plan) },
-            );
-        }
-        for lane in Lane::ALL {
-            let schedule = intf::schedule {
-                lease_end_ns,
-                measured_queue_ns: nanos(queues[lane]),
-                ..lane_schedule(&plan.lanes[lane])
-            };
-            self.swap(index(Direction::Egress, lane as usize), schedule);
+            let mut schedules = schedules(&plans[direction]);
+            for lane in Lane::ALL.into_iter().filter(|_| direction == Direction::Egress) {
+                schedules[lane as usize].measured_queue_ns = nanos(queues[lane]);
+            }
+            for (budget, schedule) in schedules.into_iter().enumerate() {
+                let schedule = intf::schedule { lease_end_ns, wall_offset_ns, ..schedule };
+                self.swap(index(direction, budget), schedule);
+            }
         }
     }
 
     /// Written in place: a program reads it only while no lease is running.
-    pub fn set_fallback(&self, plan: &Plan, link_rate: Option<Rate>) {
-        let fallback = offset_of!(intf::plan, fallback);
+    pub fn set_fallback(&self, plans: &PerDirection<Plan>, link_rate: Option<Rate>) {
         for direction in Direction::ALL {
-            self.plans.write(index(direction, LINK), fallback, link_schedule(plan));
-        }
-        for lane in Lane::ALL {
-            let schedule = lane_schedule(&plan.lanes[lane]);
-            self.plans.write(index(Direction::Egress, lane as usize), fallback, schedule);
+            for (budget, schedule) in schedules(&plans[direction]).into_iter().enumerate() {
+                self.plans.write(index(direction, budget), offset_of!(intf::plan, fallback), schedule);
+            }
         }
 
         let rate = link_rate.unwrap_or(ASSUMED_RATE);
@@ -116,7 +116,20 @@ fn cost(rate: Option<Rate>) -> u64 {
     bps.map_or(0, |bps| (bit_second + bps / 2) / bps)
 }
 
-pub(super) fn link_schedule(plan: &Plan) -> intf::schedule {
+/// One direction's schedules, by budget id.
+pub(super) fn schedules(plan: &Plan) -> [intf::schedule; PER_DIRECTION] {
+    std::array::from_fn(|budget| match budget {
+        LINK => link_schedule(plan),
+        SIDING => intf::schedule {
+            cost: cost(plan.siding_rate),
+            limit_ns: nanos(SIDING_LIMIT),
+            ..Default::default()
+        },
+        lane => lane_schedule(&plan.lanes[Lane::ALL[lane]]),
+    })
+}
+
+fn link_schedule(plan: &Plan) -> intf::schedule {
     let expected = plan.link_rate.map(|rate| rate.time_for(plan.expected_burst_bytes));
     let mut schedule = intf::schedule {
         cost: cost(plan.link_rate),
@@ -131,15 +144,14 @@ pub(super) fn link_schedule(plan: &Plan) -> intf::schedule {
     schedule
 }
 
-pub(super) fn lane_schedule(lane: &LanePlan) -> intf::schedule {
-    /// TCP's largest window.
-    const MAX_ALLOWANCE: u64 = 1 << 30;
+fn lane_schedule(lane: &LanePlan) -> intf::schedule {
     intf::schedule {
         cost: cost(lane.ceiling),
         floor_cost: cost(Some(lane.guarantee)),
         mark_ns: lane.mark_after.map_or(u64::MAX, nanos),
         limit_ns: nanos(lane.drop_after),
-        flow_queue_bytes: lane.flow_allowance.unwrap_or(0).min(MAX_ALLOWANCE),
+        flow_target_ns: lane.steering.map_or(0, |steering| nanos(steering.target)),
+        flow_least_bytes: lane.steering.map_or(0, |steering| steering.least_window.min(1 << 28)),
         ..Default::default()
     }
 }

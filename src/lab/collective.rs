@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use super::Host;
 
 const PREAMBLE_BYTES: usize = 48;
+const FILLER: u8 = 0x5a;
 const SEND_DATA: u64 = 1;
 const READY_TO_SEND: u64 = 2;
 const READY_TO_RECEIVE: u64 = 3;
@@ -30,6 +31,7 @@ pub struct Collective {
     step: Step,
     message: Vec<u8>,
     random: fastrand::Rng,
+    disguised: bool,
 }
 
 fn preamble(opcode: u64, length: usize) -> Vec<u8> {
@@ -51,9 +53,15 @@ fn receive(mut stream: &TcpStream, bytes: usize) -> io::Result<()> {
 impl Collective {
     pub fn connect(ranks: [&Host; 2], step: Step, seed: u64) -> Result<Self> {
         let mut message = preamble(SEND_DATA, step.bytes);
-        message.resize(PREAMBLE_BYTES + step.bytes, 0x5a);
+        message.resize(PREAMBLE_BYTES + step.bytes, FILLER);
         let random = fastrand::Rng::with_seed(seed);
-        Ok(Self { ranks: ranks[0].connect(ranks[1], 0)?, step, message, random })
+        Ok(Self { ranks: ranks[0].connect(ranks[1], 0)?, step, message, random, disguised: false })
+    }
+
+    /// The same exchange in a framing that is no library's.
+    pub fn disguised(mut self) -> Self {
+        self.message.fill(FILLER);
+        Self { disguised: true, ..self }
     }
 
     /// Takes one training step, and returns how long its all-reduce took.
@@ -77,7 +85,8 @@ impl Collective {
 
     fn all_reduce(&self) -> io::Result<()> {
         for (from, opcode) in [(0, READY_TO_SEND), (1, READY_TO_RECEIVE)] {
-            (&self.ranks[from]).write_all(&preamble(opcode, self.step.bytes))?;
+            let notice = preamble(if self.disguised { u64::MAX } else { opcode }, self.step.bytes);
+            (&self.ranks[from]).write_all(&notice)?;
             receive(&self.ranks[1 - from], PREAMBLE_BYTES)?;
         }
         thread::scope(|scope| {

@@ -13,8 +13,10 @@ use crossbeam_channel::{Receiver, unbounded};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
+use tempfile::TempDir;
 
-use super::Host;
+use super::{Host, IFACE};
+use crate::policy::Rate;
 
 /// Generous, because an emulated kernel verifies programs slowly.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -23,9 +25,36 @@ pub struct Daemon {
     child: Child,
     lines: Receiver<String>,
     events: Vec<Value>,
+    folder: Option<TempDir>,
 }
 
 impl Daemon {
+    /// On the host's one device, with a folder of its own that holds `config` as viplane.toml.
+    pub fn configured(
+        program: &Path,
+        host: &Host,
+        link_rate: Option<Rate>,
+        config: &str,
+        more_flags: &[&str],
+    ) -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("viplane-lab-").tempdir()?;
+        let file = folder.path().join("viplane.toml");
+        std::fs::write(&file, config)?;
+        let (file, rate) = (file.to_string_lossy(), link_rate.map(|r| format!("{}bit", r.bps())));
+        let mut flags = vec!["--iface", IFACE, "--config", &file];
+        flags.extend(rate.iter().flat_map(|rate| ["--link-rate", rate]));
+        flags.extend(more_flags);
+
+        let mut daemon = Self::start(program, host, folder.path(), &flags)?;
+        daemon.folder = Some(folder);
+        Ok(daemon)
+    }
+
+    /// The run folder of one that `configured` started.
+    pub fn folder(&self) -> Result<&Path> {
+        self.folder.as_ref().map(TempDir::path).context("the folder is the caller's")
+    }
+
     /// Returns once it is ready.
     pub fn start(program: &Path, host: &Host, run_dir: &Path, flags: &[&str]) -> Result<Self> {
         let mut arguments: Vec<OsString> = vec!["run".into(), "--run-dir".into(), run_dir.into()];
@@ -45,7 +74,7 @@ impl Daemon {
         let read = BufReader::new(stdout).lines().map_while(Result::ok);
         thread::spawn(move || read.map(|line| sender.send(line)).take_while(Result::is_ok).count());
 
-        let mut daemon = Self { child, lines, events: Vec::new() };
+        let mut daemon = Self { child, lines, events: Vec::new(), folder: None };
         if daemon.wait_for(|event| event["type"] == "ready").is_err() {
             daemon.stop(Signal::SIGTERM)?;
             let said = daemon.child.stderr.take().map(std::io::read_to_string).transpose()?;

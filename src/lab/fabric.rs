@@ -122,6 +122,12 @@ impl Fabric {
     }
 }
 
+impl AsRef<Netns> for Host {
+    fn as_ref(&self) -> &Netns {
+        &self.netns
+    }
+}
+
 impl Host {
     /// The same host, for workloads to reach over IPv6.
     pub fn over_ipv6(&self) -> Self {

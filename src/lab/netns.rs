@@ -49,6 +49,12 @@ impl Netns {
     }
 }
 
+impl AsRef<Self> for Netns {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl AsFd for Netns {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()

@@ -94,3 +94,35 @@ impl<T> IndexMut<Lane> for PerLane<T> {
         }
     }
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PerDirection<T> {
+    pub egress: T,
+    pub ingress: T,
+}
+
+impl<T> PerDirection<T> {
+    pub fn from_fn(mut value: impl FnMut(Direction) -> T) -> Self {
+        Self { egress: value(Direction::Egress), ingress: value(Direction::Ingress) }
+    }
+}
+
+impl<T> Index<Direction> for PerDirection<T> {
+    type Output = T;
+
+    fn index(&self, direction: Direction) -> &T {
+        match direction {
+            Direction::Egress => &self.egress,
+            Direction::Ingress => &self.ingress,
+        }
+    }
+}
+
+impl<T> IndexMut<Direction> for PerDirection<T> {
+    fn index_mut(&mut self, direction: Direction) -> &mut T {
+        match direction {
+            Direction::Egress => &mut self.egress,
+            Direction::Ingress => &mut self.ingress,
+        }
+    }
+}

@@ -13,7 +13,7 @@ mod tunables;
 
 pub use config::Config;
 pub use config_error::ConfigError;
-pub use lane::{Direction, Lane, PerLane};
+pub use lane::{Direction, Lane, PerDirection, PerLane};
 pub use limits::{LaneLimits, LaneSettings, Lanes};
 pub use mode::{ShaperChoice, XdpChoice};
 pub use rate::{Rate, RateSpec};

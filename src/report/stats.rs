@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::millis;
 use crate::datapath::{Counters, LaneTotals, Totals};
-use crate::policy::{PerLane, Rate};
+use crate::policy::{Lane, PerDirection, PerLane, Rate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,6 +24,24 @@ pub struct LinkRate {
     pub link_rate_source: RateSource,
 }
 
+/// What one direction of the fabric is thought to give.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fabric {
+    pub capacity_bps: Option<Rate>,
+    /// The mean over the last interval, without viplane's own delay.
+    pub queue_ms: f64,
+}
+
+impl Fabric {
+    pub fn between(earlier: &PerLane<LaneTotals>, now: &PerLane<LaneTotals>, capacity_bps: Option<Rate>) -> Self {
+        let new = Lane::ALL.map(|lane| now[lane].since(&earlier[lane]));
+        let round_trips: u64 = new.iter().map(|lane| lane.round_trips).sum();
+        let queue_ns: u64 = new.iter().map(|lane| lane.fabric_queue_ns).sum();
+        Self { capacity_bps, queue_ms: millis(Duration::from_nanos(queue_ns / round_trips.max(1))) }
+    }
+}
+
 /// Counts are since the start. The rate and the delay are over the last interval.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,6 +53,8 @@ pub struct LaneStats {
     pub ecn_marked: u64,
     pub dropped: u64,
     pub windows_lowered: u64,
+    pub fabric_marks: u64,
+    pub losses: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -42,11 +62,12 @@ pub struct Traffic {
     pub interval_ms: f64,
     pub egress: PerLane<LaneStats>,
     pub ingress: PerLane<LaneStats>,
+    pub fabric: PerDirection<Fabric>,
     pub counters: Counters,
 }
 
 impl Traffic {
-    pub fn between(earlier: &Totals, now: &Totals, interval: Duration) -> Self {
+    pub fn between(earlier: &Totals, now: &Totals, interval: Duration, capacity: PerDirection<Option<Rate>>) -> Self {
         let stats = |earlier: &LaneTotals, total: &LaneTotals| {
             let new = total.since(earlier);
             LaneStats {
@@ -57,19 +78,22 @@ impl Traffic {
                 ecn_marked: total.marked,
                 dropped: total.dropped,
                 windows_lowered: total.windows_lowered,
+fabric_marks: total.fabric_marks,
+losses: total.losses,
             }
         };
         Self {
             interval_ms: millis(interval),
-            egress: PerLane::from_fn(|lane| stats(&earlier.egress[lane], &now.egress[lane])),
-            ingress: PerLane::from_fn(|lane| stats(&earlier.ingress[lane], &now.ingress[lane])),
+            egress: PerLane::from_fn(|lane| stats(&earlier.lanes.egress[lane], &now.lanes.egress[lane])),
+            ingress: PerLane::from_fn(|lane| stats(&earlier.lanes.ingress[lane], &now.lanes.ingress[lane])),
+fabric: PerDirection::from_fn(|way| Fabric::between(&earlier.lanes[way], &now.lanes[way], capacity[way])),
             counters: now.counters,
         }
     }
 
     /// The same rates and delays, with the counts brought up to date.
     pub fn with_counts(&self, totals: &Totals) -> Self {
-        let counts = Self::between(totals, totals, Duration::ZERO);
+        let counts = Self::between(totals, totals, Duration::ZERO, PerDirection::default());
         let merged = |counts: &PerLane<LaneStats>, rates: &PerLane<LaneStats>| {
             PerLane::from_fn(|lane| {
                 let LaneStats { rate_bps, delay_ms, .. } = rates[lane];
@@ -80,6 +104,7 @@ impl Traffic {
             interval_ms: self.interval_ms,
             egress: merged(&counts.egress, &self.egress),
             ingress: merged(&counts.ingress, &self.ingress),
+fabric: self.fabric,
             counters: totals.counters,
         }
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{LinkRate, RateSource, Traffic};
 use crate::control::{Decision, Reason};
 use crate::datapath::{FlowCounts, PortInfo};
-use crate::policy::{Lane, PerLane, Rate};
+use crate::policy::{Direction, Lane, PerDirection, PerLane, Rate};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -33,7 +33,8 @@ pub struct DeviceStatus {
     pub floor_bps: PerLane<Rate>,
     pub ceiling_bps: PerLane<Option<Rate>>,
     pub bursts: u64,
-    pub decision: Option<Decision>,
+    /// Of the bulk lane.
+    pub decisions: PerDirection<Option<Decision>>,
     #[serde(flatten)]
     pub traffic: Traffic,
 }
@@ -86,12 +87,17 @@ impl fmt::Display for DeviceStatus {
             ])?;
         }
 
-        write!(f, "  bursts: {}", self.bursts)?;
-        if let Some(Decision { rate, reason }) = self.decision {
-            let rate = rate.map_or("without limit".into(), |rate| rate.to_string());
-            write!(f, "; bulk may send {rate}: {}", in_words(reason))?;
+        for (direction, way) in [(Direction::Egress, "out"), (Direction::Ingress, "in")] {
+            let fabric = self.traffic.fabric[direction];
+            let (capacity, queue) = (or_dash(fabric.capacity_bps), fabric.queue_ms);
+            write!(f, "  {way}: capacity {capacity}, fabric queue {queue:.1} ms")?;
+            if let Some(Decision { rate, reason }) = self.decisions[direction] {
+                let rate = rate.map_or("no limit".into(), |rate| rate.to_string());
+                write!(f, "; bulk has {rate}: {}", in_words(reason))?;
+            }
+            writeln!(f)?;
         }
-        writeln!(f)
+        writeln!(f, "  bursts sent: {}", self.bursts)
     }
 }
 
@@ -103,6 +109,7 @@ fn in_words(reason: Reason) -> &'static str {
         Reason::Ceiling => "that is its ceiling",
         Reason::Burst => "a burst has the link",
         Reason::Forecast => "a burst is about to begin",
+        Reason::Congestion => "the fabric is queueing",
         Reason::Floor => "its floor is due",
     }
 }

@@ -1,0 +1,192 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Times a TCP stream's round trips from its own packets, so no peer has to answer a probe.
+ *
+ * What we send is timed from the hook to its ACK. What we receive is timed from an ACK that opens
+ * the window to the first data that the sender could not have sent without it: data beyond the
+ * old edge, or data that echoes a later timestamp.
+ */
+#pragma once
+
+#include "heavy.h"
+#include "tcp.h"
+
+/* A receiver echoes a mark until the sender's answer reaches it. */
+#define OWN_MARK_TRIPS 3
+#define USEC_PER_TIMESTAMP_TICK (TIMESTAMP_TICK_NS / NSEC_PER_USEC)
+
+struct departure {
+	/* When the packet would have left without us, and how much later it will. */
+	__u64 due_ns;
+	__u64 held_ns;
+};
+
+static __always_inline bool is_bare_ack(const struct packet *pkt)
+{
+	return !pkt->payload_len &&
+	       (pkt->tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST | TCP_ACK)) == TCP_ACK;
+}
+
+static __always_inline __u32 end_seq(const struct packet *pkt)
+{
+	return pkt->seq + pkt->payload_len + !!(pkt->tcp_flags & TCP_SYN);
+}
+
+static __always_inline void start_timing(struct stream *stream, __u32 until_seq,
+					 const struct departure *departure)
+{
+	stream->timed_seq = until_seq;
+	stream->timed_acked_seq = stream->acked_seq;
+	stream->timed_held_ns = departure->held_ns;
+	WRITE_ONCE(stream->timed_since_ns, departure->due_ns);
+}
+
+/* Returns whether the packet carries new data. */
+static __always_inline bool advance(struct stream *stream, const struct packet *pkt)
+{
+	if (!stream->knows_seq) {
+		stream->sent_seq = stream->acked_seq = pkt->seq;
+		stream->knows_seq = true;
+	}
+	if (!seq_after(end_seq(pkt), stream->sent_seq))
+		return false;
+	stream->sent_seq = end_seq(pkt);
+	return true;
+}
+
+/* Global, so that the verifier walks the arithmetic once. */
+__noinline int finish_timing(struct stream *stream, enum direction dir, enum lane id,
+			     struct round_trip *trip)
+{
+	struct meters *cpu = array_at(&meters, 0);
+	struct account lane, link;
+	struct lane_meter *meter;
+	struct verdict verdict;
+	__u64 since, held;
+
+	if (!stream || !trip || !cpu || dir >= DIR_COUNT ||
+	    !open_account(&lane, dir, id, trip->now_ns) ||
+	    !open_account(&link, dir, BUDGET_LINK, trip->now_ns))
+		return 0;
+
+	meter = lane_meter(cpu, dir, id);
+	since = stream->timed_since_ns;
+	held = stream->timed_held_ns;
+	trip->total_ns = excess(trip->now_ns, since);
+	/* HTB's delay is only an estimate, which must not lower the base. */
+	trip->held_ns = shaper == SHAPER_EDT ? held : 0;
+	trip->signalled = stream->signalled;
+	stream->signalled = false;
+	stream->own_mark_trips -= !!stream->own_mark_trips;
+	WRITE_ONCE(stream->timed_since_ns, 0);
+
+	verdict = end_round_trip(&stream->flight, lane.schedule, trip);
+	meter->yields += verdict.yielded;
+
+	/* HTB does not say how long a burst held a packet, and a lone segment's ACK may be delayed. */
+	if ((shaper == SHAPER_HTB && dir == DIR_EGRESS && id != LANE_VIP &&
+	     burst_is_live(link, since)) ||
+	    !verdict.tells_queue || trip->delivered_bytes <= 2 * DATA_PAYLOAD_BYTES)
+		return 0;
+	meter->round_trips++;
+	meter->fabric_queue_ns += excess(verdict.queue_ns, dir == DIR_EGRESS ? held : 0);
+	return 0;
+}
+
+static __always_inline void track_ack(struct flow *flow, const struct packet *pkt,
+				      struct lane_meter *meter, __u64 now)
+{
+	struct stream *out = &flow->streams[DIR_EGRESS];
+	__u64 since = READ_ONCE(out->timed_since_ns);
+	struct round_trip trip = { .now_ns = now, .has_one_way = pkt->has_timestamp };
+
+	if (!(pkt->tcp_flags & TCP_ACK) || !out->knows_seq ||
+	    !seq_after(pkt->ack_seq, out->acked_seq) || seq_after(pkt->ack_seq, out->sent_seq))
+		return;
+
+	meter->acked_bytes += pkt->ack_seq - out->acked_seq;
+	out->acked_seq = pkt->ack_seq;
+	if ((pkt->tcp_flags & (TCP_ECE | TCP_SYN)) == TCP_ECE && !out->own_mark_trips) {
+		meter->fabric_marks++;
+		out->signalled = true;
+	}
+	if (!since || seq_after(out->timed_seq, pkt->ack_seq))
+		return;
+	trip.delivered_bytes = out->acked_seq - out->timed_acked_seq;
+	trip.one_way_us = pkt->timestamp * USEC_PER_TIMESTAMP_TICK - since / NSEC_PER_USEC;
+	finish_timing(out, DIR_EGRESS, flow->lane, &trip);
+}
+
+static __always_inline void track_data(struct flow *flow, const struct packet *pkt,
+				       struct lane_meter *meter, __u64 now)
+{
+	struct stream *in = &flow->streams[DIR_INGRESS];
+	struct round_trip trip = { .now_ns = now, .has_one_way = pkt->has_timestamp };
+	bool hole = in->knows_seq && seq_after(pkt->seq, in->sent_seq);
+
+	if (!pkt->payload_len || !advance(in, pkt))
+		return;
+	if (hole || pkt->ecn == ECN_CE) {
+		meter->losses += hole;
+		meter->fabric_marks += pkt->ecn == ECN_CE;
+		in->signalled = true;
+	}
+	if (!READ_ONCE(in->timed_since_ns) ||
+	    !(seq_after(in->sent_seq, in->timed_seq) ||
+	      (pkt->has_timestamp && seq_after(pkt->timestamp_echo, in->timed_timestamp))))
+		return;
+
+	/* The handshake, which the other stream timed, may have seen the path emptier. */
+	if (!in->flight.base_rtt_ns)
+		in->flight.base_rtt_ns = flow->streams[DIR_EGRESS].flight.base_rtt_ns;
+	trip.delivered_bytes = in->sent_seq - in->timed_acked_seq;
+	trip.one_way_us = now / NSEC_PER_USEC - pkt->timestamp * USEC_PER_TIMESTAMP_TICK;
+	finish_timing(in, DIR_INGRESS, flow->lane, &trip);
+}
+
+__noinline int track_received(struct flow *flow, const struct packet *pkt, __u64 now)
+{
+	struct meters *cpu = array_at(&meters, 0);
+
+	if (!flow || !pkt || !cpu)
+		return 0;
+	track_ack(flow, pkt, lane_meter(cpu, DIR_EGRESS, flow->lane), now);
+	if (flow->lane != LANE_VIP)
+		track_data(flow, pkt, lane_meter(cpu, DIR_INGRESS, flow->lane), now);
+	return 0;
+}
+
+/* `old_edge` is that of the window which the peer had before this packet. */
+__noinline int track_sent(struct flow *flow, const struct packet *pkt,
+			  const struct departure *departure, __u32 old_edge)
+{
+	struct meters *cpu = array_at(&meters, 0);
+	struct stream *out, *in;
+
+	if (!flow || !pkt || !departure || !cpu)
+		return 0;
+	out = &flow->streams[DIR_EGRESS];
+	in = &flow->streams[DIR_INGRESS];
+
+	if (flow->lane != LANE_VIP && (pkt->tcp_flags & TCP_ACK) && in->knows_seq &&
+	    seq_after(pkt->ack_seq, in->acked_seq)) {
+		in->acked_seq = pkt->ack_seq;
+		if (!in->timed_since_ns && in->knows_edge && seq_after(in->edge_seq, old_edge)) {
+			in->timed_timestamp = pkt->timestamp;
+			start_timing(in, old_edge, departure);
+		}
+	}
+
+	if (end_seq(pkt) == pkt->seq)
+		return 0;
+	if (!advance(out, pkt)) {
+		/* After a retransmission, an ACK no longer says which copy it answers. */
+		out->timed_since_ns = 0;
+		out->flight.in_siding = false;
+		out->signalled = true;
+		lane_meter(cpu, DIR_EGRESS, flow->lane)->losses++;
+	} else if (!out->timed_since_ns) {
+		start_timing(out, out->sent_seq, departure);
+	}
+	return 0;
+}

@@ -1,0 +1,107 @@
+//! Turns the kernel's running totals into what the controller is told at each tick.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{LaneTotals, Programs, Totals};
+use crate::control::{FabricSample, LaneSample, Plan, Sample, Time};
+use crate::host::qdisc::Stats;
+use crate::policy::{Direction, Lane, PerDirection, PerLane, Rate};
+
+/// Ethernet, IPv4 and TCP with timestamps, for each segment.
+const HEADER_BYTES: u64 = 66;
+const ETHERNET_BYTES: u64 = 14;
+
+pub struct Sampler {
+    segment_bytes: u64,
+    /// As of the last sample.
+    pub totals: Totals,
+    /// Under HTB, each egress lane's backlog as a delay.
+    pub measured_queues: PerLane<Duration>,
+    last_sent: PerLane<Time>,
+}
+
+impl Sampler {
+    pub fn new(mtu: u32) -> Self {
+        Self {
+            segment_bytes: (u64::from(mtu) + ETHERNET_BYTES).saturating_sub(HEADER_BYTES).max(1),
+            totals: Totals::default(),
+            measured_queues: PerLane::default(),
+            last_sent: PerLane::default(),
+        }
+    }
+
+    /// `classes` are HTB's, where it shapes, and `plan` is the egress plan in force.
+    pub fn sample(
+        &mut self,
+        programs: &Programs,
+        classes: Option<&PerLane<Stats>>,
+        plan: &Plan,
+        now: Time,
+    ) -> Result<PerDirection<Sample>> {
+        let mut totals = programs.totals()?;
+        for (lane, classes) in Lane::ALL.into_iter().filter_map(|lane| Some((lane, classes?))) {
+            totals.lanes.egress[lane].bytes = classes[lane].sent_bytes;
+            totals.lanes.egress[lane].dropped += classes[lane].drops;
+        }
+        let earlier = std::mem::replace(&mut self.totals, totals);
+        let new = PerDirection::from_fn(|way| {
+            PerLane::from_fn(|lane| totals.lanes[way][lane].since(&earlier.lanes[way][lane]))
+        });
+
+        let mut samples = PerDirection::from_fn(|way| Sample {
+            now,
+            burst: programs.schedules.latest_burst(way),
+            lanes: PerLane::from_fn(|lane| LaneSample {
+                sent_bytes: new[way][lane].bytes,
+                yielded: new[way][lane].yields > 0,
+                ..LaneSample::default()
+            }),
+            fabric: self.fabric(way, &new[way]),
+        });
+
+        let bursting = samples.egress.burst.is_some_and(|burst| burst.end > now);
+        for lane in Lane::ALL {
+            let (new, sample) = (&new.egress[lane], &mut samples.egress.lanes[lane]);
+            if new.packets > 0 {
+                self.last_sent[lane] = now;
+            }
+            if let Some(classes) = classes {
+                self.measured_queues[lane] = backlog_delay(plan, lane, &classes[lane], bursting);
+                sample.queue = self.measured_queues[lane];
+                sample.waiting = classes[lane].backlog_bytes > 0;
+            } else {
+                // The link's clock does not say whose packets it holds, but a lane that has been
+                // silent for longer than any packet may wait has none.
+                let longest_wait = plan.max_hold + plan.lanes[lane].drop_after;
+                sample.queue = Duration::from_nanos(new.queue_ns / new.packets.max(1));
+                sample.waiting = now - self.last_sent[lane] < longest_wait
+                    && programs.schedules.booked_until(lane) > now;
+            }
+        }
+        Ok(samples)
+    }
+
+    fn fabric(&self, direction: Direction, lanes: &PerLane<LaneTotals>) -> FabricSample {
+        let sum = |field: fn(&LaneTotals) -> u64| lanes.values().map(field).sum::<u64>();
+        let acked = sum(|lane| lane.acked_bytes);
+        FabricSample {
+            delivered_bytes: match direction {
+                Direction::Egress => acked + acked * HEADER_BYTES / self.segment_bytes,
+                Direction::Ingress => sum(|lane| lane.bytes),
+            },
+            round_trips: sum(|lane| lane.round_trips),
+            queue: Duration::from_nanos(sum(|lane| lane.fabric_queue_ns)),
+            marks: sum(|lane| lane.fabric_marks),
+            losses: sum(|lane| lane.losses),
+        }
+    }
+}
+
+fn backlog_delay(plan: &Plan, lane: Lane, class: &Stats, bursting: bool) -> Duration {
+    let own = &plan.lanes[lane];
+    let at_floor = bursting && lane != Lane::Vip && own.guarantee > Rate::ZERO;
+    let rate = if at_floor { Some(own.guarantee) } else { plan.open_rate(own) };
+    rate.unwrap_or(Rate::MAX).time_for(class.backlog_bytes)
+}
