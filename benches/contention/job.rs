@@ -45,7 +45,13 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn start(stage: &Stage, lab: Lab, work: Work, jitter: Option<f64>, seed: u64) -> Result<Self> {
+    pub fn start(
+        stage: &Stage,
+        lab: Lab,
+        work: Work,
+        jitter: Option<f64>,
+        seed: u64,
+    ) -> Result<Self> {
         let (compute_ms, usual_jitter, bytes) = match (work, lab) {
             (Work::Overlap, _) => (1, 0.0, 2_500_000),
             (Work::Loader, _) => (30, 0.05, 2_500_000),
@@ -70,7 +76,9 @@ impl Job {
                 Work::Overlap => Some(store(500_000, true)?.prefetch()),
                 _ => None,
             },
-            checkpoints: (work == Work::Checkpoint).then(|| store(20_000_000, false)).transpose()?,
+            checkpoints: (work == Work::Checkpoint)
+                .then(|| store(20_000_000, false))
+                .transpose()?,
             steps: 0,
         };
         job.step()?;

@@ -91,8 +91,13 @@ fn run_lab(args: &Args, lab: Lab, mut done: impl FnMut(Trial)) -> Result<()> {
             for &scenario in &args.scenario {
                 for congestion in &args.congestion {
                     let controls = args.control.iter().filter(|c| c.suits(lab, scenario));
-                    cells.extend(controls.map(|&control| {
-                        Cell { lab, work, ranks, scenario, congestion: congestion.clone(), control }
+                    cells.extend(controls.map(|&control| Cell {
+                        lab,
+                        work,
+                        ranks,
+                        scenario,
+                        congestion: congestion.clone(),
+                        control,
                     }));
                 }
             }

@@ -69,7 +69,8 @@ pub fn table(rows: &[Row]) -> String {
     };
     let titles = ["", "median ms", "times idle", "p95", "step", "link use %", "request ms"];
     line("", titles.map(Into::into));
-    let shown = |figure: Option<f64>, digits| figure.map_or("-".into(), |f| format!("{f:.digits$}"));
+    let shown =
+        |figure: Option<f64>, digits| figure.map_or("-".into(), |f| format!("{f:.digits$}"));
     for row in rows {
         let cells = [
             row.shaper.clone().unwrap_or_default(),

@@ -100,7 +100,11 @@ impl fmt::Display for Cell {
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Spread { median_ms, p95_ms, .. } = self.allreduce;
-        write!(f, "{:51} {median_ms:.1} ms (p95 {p95_ms:.1}), step {:.1}", self.cell, self.step_ms)?;
+        write!(
+            f,
+            "{:51} {median_ms:.1} ms (p95 {p95_ms:.1}), step {:.1}",
+            self.cell, self.step_ms
+        )?;
         let (percent, request) = (self.link_use * 100.0, self.request.median_ms);
         write!(f, ", link {percent:.1}%, request {request:.2}, {} drops", self.fabric_drops)
     }

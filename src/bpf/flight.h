@@ -40,20 +40,23 @@
 
 struct round_trip {
 	__u64 now_ns;
-	/* From the hook to the answer, and the part of that for which we are known to have held it. */
+	/* From the hook to the answer, and the part of that which the data spent in our own queue. */
 	__u64 total_ns;
 	__u64 held_ns;
+	/* The base must never be too low, so it is not corrected by an estimate. */
+	__u32 held_is_exact;
 	__u32 delivered_bytes;
 	/* The data's way, in microseconds, plus an unknown difference between two clocks. */
 	__u32 one_way_us;
 	__u32 has_one_way;
 	/* The fabric dropped or marked a packet. */
 	__u32 signalled;
+	__u32 pad;
 };
 
 struct verdict {
-	/* How long the data waited, here or in the fabric. A trip through the siding does not tell. */
-	__u64 queue_ns;
+	/* How long the data waited in the fabric. A trip through the siding does not tell. */
+	__u64 fabric_queue_ns;
 	__u32 tells_queue;
 	/* The flow was held to less than it would have sent. */
 	__u32 yielded;
@@ -68,7 +71,8 @@ static __always_inline void learn_base(struct flight *flight, const struct sched
 				       const struct round_trip *trip)
 {
 	__u32 epoch = (trip->now_ns + lane->wall_offset_ns) >> EPOCH_SHIFT;
-	__u32 rtt = min_u64(max_u64(excess(trip->total_ns, trip->held_ns), 1), NSEC_PER_SEC);
+	__u64 unheld = excess(trip->total_ns, trip->held_is_exact ? trip->held_ns : 0);
+	__u32 rtt = min_u64(max_u64(unheld, 1), NSEC_PER_SEC);
 	__u32 one_way = trip->one_way_us;
 
 	if (!flight->epoch_rtt_ns || epoch != flight->epoch) {
@@ -91,6 +95,7 @@ static __always_inline void learn_base(struct flight *flight, const struct sched
 	flight->base_one_way_us = earlier_us(flight->base_one_way_us, one_way);
 }
 
+/* How long the data waited, here or in the fabric. */
 static __always_inline __u64 forward_queue(const struct flight *flight,
 					   const struct round_trip *trip)
 {
@@ -126,23 +131,49 @@ static __always_inline int resize_window(struct flight *flight, const struct sch
 	}
 	if (window)
 		flight->window_bytes = min_u64(max_u64(window, least), MAX_WINDOW_BYTES);
-	flight->congested = queue > 3 * target && window < 2 * least;
 	return cut;
+}
+
+/*
+ * A collective's queue dips between its phases, so a flow that gave way to one stays wary. Flows
+ * like ours make a queue of up to twice the target, and giving way to that would lock one out.
+ */
+static __always_inline void judge_congestion(struct flight *flight, const struct schedule *lane,
+					     __u64 now, __u64 queue)
+{
+	__u64 target = queue_target(flight, lane);
+
+	flight->congested = queue > (flight->wary ? 2 : 3) * target &&
+			    flight->window_bytes < 2 * lane->flow_least_bytes;
+	if (flight->congested) {
+		flight->wary = 1;
+		flight->calm_since_ns = 0;
+	} else if (flight->wary) {
+		if (!flight->calm_since_ns)
+			flight->calm_since_ns = now;
+		flight->wary = now < flight->calm_since_ns + lane->quiet_ns;
+	}
+	if (flight->wary)
+		flight->window_bytes = lane->flow_least_bytes;
 }
 
 static __always_inline struct verdict
 end_round_trip(struct flight *flight, const struct schedule *lane, const struct round_trip *trip)
 {
 	struct verdict out = { .tells_queue = !flight->in_siding, .yielded = flight->in_siding };
+	__u64 queue;
 
 	if (flight->in_siding) {
 		flight->in_siding = flight->congested = 0;
 		return out;
 	}
 	learn_base(flight, lane, trip);
-	out.queue_ns = forward_queue(flight, trip);
-	if (lane->flow_least_bytes)
-		out.yielded = resize_window(flight, lane, trip, out.queue_ns);
+	queue = forward_queue(flight, trip);
+	out.fabric_queue_ns = excess(queue, trip->held_ns);
+	if (lane->flow_least_bytes) {
+		out.yielded = resize_window(flight, lane, trip, queue);
+		judge_congestion(flight, lane, trip->now_ns, out.fabric_queue_ns);
+	}
 	return out;
 }
 
@@ -161,7 +192,7 @@ static __always_inline __u32 allowed_flight(const struct flight *flight,
 {
 	if (!lane->flow_least_bytes)
 		return 0;
-	if (yielding || flight->congested || flight->in_siding || is_probing(flight, lane, now))
+	if (yielding || flight->in_siding || is_probing(flight, lane, now))
 		return lane->flow_least_bytes;
 	return flight->window_bytes ? max_u64(flight->window_bytes, lane->flow_least_bytes) : 0;
 }

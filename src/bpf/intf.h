@@ -82,6 +82,7 @@ struct flow_key {
 
 /* What flight.h knows of a stream's path, and the window that it has chosen. */
 struct flight {
+	__u64 calm_since_ns;
 	/* 0 until the stream first meets a queue. */
 	__u32 window_bytes;
 	/* The least seen since the last epoch began, and in this one. */
@@ -94,7 +95,9 @@ struct flight {
 	/* The least window is still too much, so the next round trip goes through the siding. */
 	__u8 congested;
 	__u8 in_siding;
-	__u8 pad[5];
+	/* It keeps the least window until the path has been calm for a while. */
+	__u8 wary;
+	__u8 pad[4];
 };
 
 /* The data that a flow carries in one direction. */
@@ -217,10 +220,13 @@ struct schedule {
 	__u64 flow_least_bytes;
 	/* Lanes: what turns the monotonic clock into the wall clock, which nodes share. */
 	__u64 wall_offset_ns;
-	/* Link: the link time that the current or next burst is expected to take. */
+	/* Link: the link time that the current or next burst is expected to take, and to span. */
 	__u64 expected_burst_ns;
-	/* Link: the silence that ends a burst, and the longest that one holds a packet back. */
+	__u64 expected_span_ns;
+	__u64 seen_burst_start_ns;
+	/* The silence that ends a burst. */
 	__u64 quiet_ns;
+	/* Link: the longest that a burst holds a packet back. */
 	__u64 max_hold_ns;
 	/* Link: times kept free for forecast bursts, earliest first. */
 	struct window windows[MAX_WINDOWS];

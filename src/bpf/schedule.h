@@ -32,7 +32,7 @@
 
 /* How far an idle clock may lag: enough to ride out a late sender, too little to fill a queue. */
 #define CEILING_CREDIT_NS NSEC_PER_MSEC
-#define LINK_CREDIT_NS (100 * NSEC_PER_USEC)
+#define LINK_CREDIT_NS (250 * NSEC_PER_USEC)
 /* Vip traffic that outruns the link rate we were told must not store up debt without end. */
 #define MAX_DRAIN_NS (50 * NSEC_PER_MSEC)
 #define CLAIM_TRIES 3
@@ -94,8 +94,13 @@ static __always_inline __u64 claim(__u64 *clock, __u64 earliest, __u64 span)
 	return max_u64(__sync_fetch_and_add(clock, span), earliest);
 }
 
-static __always_inline __u64 after_windows(const struct schedule *schedule, __u64 at)
+/* The windows were placed after the last burst that the controller saw. A newer one voids them. */
+static __always_inline __u64 after_windows(struct account link, __u64 at)
 {
+	const struct schedule *schedule = link.schedule;
+
+	if (READ_ONCE(link.budget->burst_start_ns) != schedule->seen_burst_start_ns)
+		return at;
 	for (int i = 0; i < MAX_WINDOWS; i++) {
 		if (at >= schedule->windows[i].start_ns && at < schedule->windows[i].end_ns)
 			at = schedule->windows[i].end_ns;
@@ -145,18 +150,28 @@ static __always_inline void charge_vip(struct account link, const struct request
 	__sync_fetch_and_add(&budget->burst_bytes, req->bytes);
 }
 
+/* Vip data is still in flight. Where the fabric is slower than the link, the drain ran early. */
+static __always_inline void prolong_burst(struct account link, __u64 now)
+{
+	if (burst_is_live(link, now) &&
+	    now > READ_ONCE(link.budget->burst_end_ns) + link.schedule->quiet_ns / 8)
+		WRITE_ONCE(link.budget->burst_end_ns, now);
+}
+
 /* Until when the burst in progress keeps the link. */
 static __always_inline __u64 hold_until(struct account link, __u64 now)
 {
 	__u64 end = READ_ONCE(link.budget->burst_end_ns);
 	__u64 busy = READ_ONCE(link.budget->burst_busy_ns);
-	__u64 elapsed = excess(end, READ_ONCE(link.budget->burst_start_ns));
+	__u64 start = READ_ONCE(link.budget->burst_start_ns);
 	__u64 expected = link.schedule->expected_burst_ns;
 	__u64 rest = busy < expected ? expected - busy : (busy - expected) / 4;
 
 	/* A trickle that never pauses is no burst: others may have what it leaves. */
-	if (!burst_is_live(link, now) || elapsed > 3 * busy + link.schedule->quiet_ns)
+	if (!burst_is_live(link, now) || excess(end, start) > 3 * busy + link.schedule->quiet_ns)
 		return now;
+	if (busy < expected)
+		rest = max_u64(rest, excess(start + link.schedule->expected_span_ns, end));
 	return max_u64(now, min_u64(end + rest, now + link.schedule->max_hold_ns));
 }
 
@@ -164,7 +179,7 @@ static __always_inline __u64 hold_until(struct account link, __u64 now)
 static __always_inline int must_yield(struct account link, const struct schedule *lane, __u64 now)
 {
 	return !lane->floor_cost &&
-	       (hold_until(link, now) > now || after_windows(link.schedule, now) > now);
+	       (hold_until(link, now) > now || after_windows(link, now) > now);
 }
 
 /* When a flight of `req->bytes` may leave the siding. 0: it is shut or full. */
@@ -220,7 +235,7 @@ static __always_inline struct placement place(struct account link, struct accoun
 {
 	__u64 now = req->now_ns, limit = queue_limit(lane, req);
 	__u64 next = max_u64(READ_ONCE(link.budget->clock_ns), now);
-	__u64 open = after_windows(link.schedule, max_u64(next, hold_until(link, now)));
+	__u64 open = after_windows(link, max_u64(next, hold_until(link, now)));
 	__u64 floor_at = max_u64(READ_ONCE(lane.budget->floor_clock_ns), now);
 	int has_floor = lane.schedule->floor_cost != 0;
 	struct placement out = { .depart_ns = now };

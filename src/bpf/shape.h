@@ -140,14 +140,17 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 	if (id == LANE_BULK && pkt->is_tcp)
 		take_siding(flow, pkt, now, &sided_until);
 
+	departure->held_ns = placed.queue_ns;
 	if (shaper == SHAPER_EDT) {
-		departure->held_ns = stamp(skb, stream, max_u64(placed.depart_ns, sided_until), now);
+		__u64 added = stamp(skb, stream, max_u64(placed.depart_ns, sided_until), now);
+
+		meter->delay_ns += added;
+		departure->held_ns = min_u64(added, placed.queue_ns);
 		departure->due_ns = max_u64(skb->tstamp, now) - departure->held_ns;
 	} else {
 		choose_class(skb, htb_class_for(id, &req, sided_until, is_leased(lane)));
-		departure->held_ns = placed.queue_ns;
+		meter->delay_ns += placed.queue_ns;
 	}
-	meter->delay_ns += departure->held_ns;
 	meter->queue_ns += placed.queue_ns;
 
 	if (placed.queue_ns > lane.schedule->mark_ns && bpf_skb_ecn_set_ce(skb)) {

@@ -16,7 +16,7 @@
 #define USEC_PER_TIMESTAMP_TICK (TIMESTAMP_TICK_NS / NSEC_PER_USEC)
 
 struct departure {
-	/* When the packet would have left without us, and how much later it will. */
+	/* When the packet joins our queue, after its own pacing and any burst, and its wait there. */
 	__u64 due_ns;
 	__u64 held_ns;
 };
@@ -62,7 +62,7 @@ __noinline int finish_timing(struct stream *stream, enum direction dir, enum lan
 	struct account lane, link;
 	struct lane_meter *meter;
 	struct verdict verdict;
-	__u64 since, held;
+	__u64 since;
 
 	if (!stream || !trip || !cpu || dir >= DIR_COUNT ||
 	    !open_account(&lane, dir, id, trip->now_ns) ||
@@ -71,10 +71,9 @@ __noinline int finish_timing(struct stream *stream, enum direction dir, enum lan
 
 	meter = lane_meter(cpu, dir, id);
 	since = stream->timed_since_ns;
-	held = stream->timed_held_ns;
 	trip->total_ns = excess(trip->now_ns, since);
-	/* HTB's delay is only an estimate, which must not lower the base. */
-	trip->held_ns = shaper == SHAPER_EDT ? held : 0;
+	trip->held_ns = dir == DIR_EGRESS ? stream->timed_held_ns : 0;
+	trip->held_is_exact = shaper == SHAPER_EDT;
 	trip->signalled = stream->signalled;
 	stream->signalled = false;
 	stream->own_mark_trips -= !!stream->own_mark_trips;
@@ -89,7 +88,7 @@ __noinline int finish_timing(struct stream *stream, enum direction dir, enum lan
 	    !verdict.tells_queue || trip->delivered_bytes <= 2 * DATA_PAYLOAD_BYTES)
 		return 0;
 	meter->round_trips++;
-	meter->fabric_queue_ns += excess(verdict.queue_ns, dir == DIR_EGRESS ? held : 0);
+	meter->fabric_queue_ns += verdict.fabric_queue_ns;
 	return 0;
 }
 
@@ -99,7 +98,11 @@ static __always_inline void track_ack(struct flow *flow, const struct packet *pk
 	struct stream *out = &flow->streams[DIR_EGRESS];
 	__u64 since = READ_ONCE(out->timed_since_ns);
 	struct round_trip trip = { .now_ns = now, .has_one_way = pkt->has_timestamp };
+	struct account link;
 
+	if (flow->lane == LANE_VIP && out->sent_seq - out->acked_seq >= DATA_PAYLOAD_BYTES &&
+	    open_account(&link, DIR_EGRESS, BUDGET_LINK, now))
+		prolong_burst(link, now);
 	if (!(pkt->tcp_flags & TCP_ACK) || !out->knows_seq ||
 	    !seq_after(pkt->ack_seq, out->acked_seq) || seq_after(pkt->ack_seq, out->sent_seq))
 		return;
@@ -183,8 +186,11 @@ __noinline int track_sent(struct flow *flow, const struct packet *pkt,
 		/* After a retransmission, an ACK no longer says which copy it answers. */
 		out->timed_since_ns = 0;
 		out->flight.in_siding = false;
-		out->signalled = true;
-		lane_meter(cpu, DIR_EGRESS, flow->lane)->losses++;
+		/* A copy of the last segment is a probe, which our own holding can provoke. */
+		if (end_seq(pkt) != out->sent_seq) {
+			out->signalled = true;
+			lane_meter(cpu, DIR_EGRESS, flow->lane)->losses++;
+		}
 	} else if (!out->timed_since_ns) {
 		start_timing(out, out->sent_seq, departure);
 	}

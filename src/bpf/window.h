@@ -111,8 +111,11 @@ __noinline int take_siding(struct flow *flow, const struct packet *pkt, __u64 no
 		last_in_flight = pkt->ack_seq == stream->sent_seq &&
 				 seq_after(pkt->ack_seq, stream->acked_seq) &&
 				 seq_after(pkt->ack_seq + req.bytes / 2, stream->edge_seq);
-	if (!last_in_flight || !req.bytes || !is_steerable(flow, stream) ||
-	    !(stream->flight.congested || yields_to_burst(lane, dir, now)))
+	if (!last_in_flight || !req.bytes || !is_steerable(flow, stream))
+		return 0;
+	/* A stamp already holds our own data for just as long as our own burst lasts. */
+	if (!stream->flight.congested &&
+	    ((shaper == SHAPER_EDT && dir == DIR_EGRESS) || !yields_to_burst(lane, dir, now)))
 		return 0;
 
 	*until = enter_siding(siding, &req);

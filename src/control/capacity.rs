@@ -2,8 +2,8 @@
 //!
 //! Traffic that meets no queue shows only that the fabric can carry at least that much. So the
 //! estimate rises with whatever is delivered, but falls only while the fabric queues, marks or
-//! drops, and then to the most that was delivered in the last second. Taking the most keeps it
-//! steady through the moments in which we ourselves hold traffic back.
+//! drops. It is the upper quartile of the last second: above the moments in which we ourselves
+//! held traffic back, and below those in which ACKs arrived in a clump.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,13 +11,12 @@ use std::time::Duration;
 use super::{FabricSample, Time};
 use crate::policy::Rate;
 
-/// Long enough that ACKs which arrive in a clump do not pass for speed.
 const SPAN: Duration = Duration::from_millis(50);
 const MEMORY: Duration = Duration::from_secs(1);
 /// Less than this in a span is chatter, and says nothing about the link.
 const LEAST_BYTES: u64 = 32 * 1024;
 /// A few slow round trips are noise. A full link shows it in span after span.
-const LEAST_FULL_SPANS: usize = 4;
+const LEAST_SPANS: usize = 4;
 
 #[derive(Debug)]
 struct Span {
@@ -32,7 +31,7 @@ pub struct Capacity {
     gathered: FabricSample,
     spans: VecDeque<Span>,
     estimate: Option<Rate>,
-    peak: Rate,
+    peak: Option<Rate>,
     queue: Duration,
 }
 
@@ -42,9 +41,9 @@ impl Capacity {
         self.estimate
     }
 
-    /// The most that it has ever delivered, once it has been seen full.
+    /// The highest estimate so far.
     pub fn peak(&self) -> Option<Rate> {
-        self.estimate.map(|_| self.peak)
+        self.peak
     }
 
     /// The fabric's queueing delay in the last span.
@@ -69,11 +68,19 @@ impl Capacity {
         let rate = Rate::of(seen.delivered_bytes, length).clamp(Rate::MIN, Rate::MAX);
         let full = self.queue > full_at || seen.losses > 0 || seen.marks > 0;
         self.spans.push_back(Span { end: now, rate, full });
-        self.peak = self.peak.max(rate);
-        self.estimate = if self.spans.iter().filter(|span| span.full).count() >= LEAST_FULL_SPANS {
-            self.spans.iter().map(|span| span.rate).max()
-        } else {
-            self.estimate.map(|estimate| estimate.max(rate))
-        };
+
+        let full: Vec<Rate> = self.spans.iter().filter(|span| span.full).map(|s| s.rate).collect();
+        if full.len() >= LEAST_SPANS {
+            self.estimate = Some(upper_quartile(full));
+        } else if self.spans.len() >= LEAST_SPANS {
+            let carried = upper_quartile(self.spans.iter().map(|span| span.rate).collect());
+            self.estimate = self.estimate.map(|estimate| estimate.max(carried));
+        }
+        self.peak = self.peak.max(self.estimate);
     }
+}
+
+fn upper_quartile(mut rates: Vec<Rate>) -> Rate {
+    rates.sort();
+    rates[(rates.len() - 1) * 3 / 4]
 }

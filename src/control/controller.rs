@@ -122,6 +122,7 @@ impl Controller {
         self.plan = self.open_plan(protecting);
         self.serve_floor(sample, elapsed);
         if tunables.forecast && protecting {
+            self.plan.seen_burst_start = sample.burst.map(|burst| burst.start).unwrap_or_default();
             self.clear_for_bursts(now);
         }
 
@@ -197,7 +198,8 @@ impl Controller {
 
     fn serve_floor(&mut self, sample: &Sample, elapsed: Duration) {
         let (limits, usual) = (self.limits().bulk, self.least_window());
-        let (sent, restrained) = (sample.lanes.bulk.sent_bytes, self.bulk.is_restrained(sample.now));
+        let (sent, restrained) =
+            (sample.lanes.bulk.sent_bytes, self.bulk.is_restrained(sample.now));
         let due = self.bulk_floor.settle(limits.floor, sent, restrained, elapsed, usual);
 
         let bulk = &mut self.plan.lanes.bulk;
@@ -210,7 +212,10 @@ impl Controller {
 
     fn clear_for_bursts(&mut self, now: Time) {
         let idle_cost = self.settings.tunables.idle_cost;
-        self.plan.expected_burst_bytes = self.rhythm.next().map_or(0, |next| next.bytes);
+        if let Some(next) = self.rhythm.next() {
+            self.plan.expected_burst_bytes = next.bytes;
+            self.plan.expected_burst_span = next.duration;
+        }
         self.plan.windows = self.rhythm.windows(self.bursts.live(), self.committed, idle_cost);
         self.plan.windows.retain(|window| window.end > now);
 
@@ -228,8 +233,8 @@ impl Controller {
         let bulk = &self.plan.lanes.bulk;
         let open = self.plan.open_rate(bulk);
         let contested = protecting && self.bulk.exists(now) && self.plan.link_rate.is_some();
-        let congested =
-            self.bulk.has_yielded(now) && self.capacity.queue() > self.settings.tunables.queue_target;
+        let congested = self.bulk.has_yielded(now)
+            && self.capacity.queue() > self.settings.tunables.queue_target;
         let (rate, reason) = match self.bursts.live() {
             _ if bulk.guarantee > Rate::ZERO && (congested || contested) => {
                 (Some(bulk.guarantee), Reason::Floor)

@@ -15,10 +15,13 @@ pub struct Plan {
     pub siding_rate: Option<Rate>,
     /// The size of the current or next burst. 0: unknown.
     pub expected_burst_bytes: u64,
+    pub expected_burst_span: Duration,
     pub burst_quiet: Duration,
     pub max_hold: Duration,
     /// Times kept free for forecast bursts, earliest first.
     pub windows: Vec<Window>,
+    /// The windows hold only until a burst newer than this one begins.
+    pub seen_burst_start: Time,
     pub lanes: PerLane<LanePlan>,
 }
 

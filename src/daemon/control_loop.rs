@@ -24,6 +24,7 @@ pub fn run(
     commands: &Receiver<Command>,
     output: &Output,
 ) {
+    crate::host::privilege::favour_this_thread();
     loop {
         let ticks =
             devices.iter_mut().map(|device| device.tick(&mut netlink, output, super::now()));

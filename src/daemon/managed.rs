@@ -30,7 +30,7 @@ pub struct Managed {
 
 fn settings(port: &Port, config: &Config, link: LinkRate, direction: Direction) -> Settings {
     Settings {
-direction,
+        direction,
         link_rate: link.link_rate_bps,
         mtu: port.mtu(),
         commits_packets: port.info.shaper == ShaperKind::Edt,
@@ -42,7 +42,9 @@ direction,
 impl Managed {
     pub fn new(port: Port, config: &Config, link: LinkRate, now: Time) -> Self {
         Self {
-            controllers: PerDirection::from_fn(|way| Controller::new(settings(&port, config, link, way))),
+            controllers: PerDirection::from_fn(|way| {
+                Controller::new(settings(&port, config, link, way))
+            }),
             port,
             stated: link,
             decisions: PerDirection::default(),
@@ -56,7 +58,9 @@ impl Managed {
     }
 
     pub fn reconfigure(&mut self, config: &Config, link: LinkRate) {
-        for way in Direction::ALL { *self.controllers[way].settings_mut() = settings(&self.port, config, link, way); }
+        for way in Direction::ALL {
+            *self.controllers[way].settings_mut() = settings(&self.port, config, link, way);
+        }
         self.stated = link;
         self.fallback_is_stale = true;
     }
@@ -118,7 +122,13 @@ impl Managed {
         }
     }
 
-    fn burst_event(&self, direction: Direction, burst: Burst, forecast: Option<Forecast>, now: Time) -> Event {
+    fn burst_event(
+        &self,
+        direction: Direction,
+        burst: Burst,
+        forecast: Option<Forecast>,
+        now: Time,
+    ) -> Event {
         Event::Burst {
             iface: self.port.info.iface.clone(),
             direction,
@@ -137,7 +147,7 @@ impl Managed {
 
     fn report_stats(&mut self, netlink: &mut Netlink, output: &Output, now: Time) -> Result<()> {
         let (then, earlier) = std::mem::replace(&mut self.last_stats, (now, *self.port.totals()));
-let capacity = PerDirection::from_fn(|way| self.controllers[way].capacity());
+        let capacity = PerDirection::from_fn(|way| self.controllers[way].capacity());
         self.traffic = Traffic::between(&earlier, self.port.totals(), now - then, capacity);
         let iface = &self.port.info.iface;
         output.emit(Event::LaneStats {
@@ -173,7 +183,9 @@ let capacity = PerDirection::from_fn(|way| self.controllers[way].capacity());
             floor_bps: PerLane::from_fn(|lane| limits[lane].floor),
             ceiling_bps: PerLane::from_fn(|lane| limits[lane].ceiling),
             bursts: self.bursts,
-            decisions: PerDirection::from_fn(|way| self.decisions[way].filter(|_| self.is_shaping())),
+            decisions: PerDirection::from_fn(|way| {
+                self.decisions[way].filter(|_| self.is_shaping())
+            }),
             traffic: self.traffic.with_counts(self.port.totals()),
         }
     }

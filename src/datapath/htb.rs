@@ -65,7 +65,11 @@ pub struct HtbShaper {
 }
 
 impl HtbShaper {
-    pub fn install(netlink: &mut Netlink, device: &Device, fallback: &PerDirection<Plan>) -> Result<Self> {
+    pub fn install(
+        netlink: &mut Netlink,
+        device: &Device,
+        fallback: &PerDirection<Plan>,
+    ) -> Result<Self> {
         put_root(netlink, device, htb::qdisc())?;
         let mut shaper = Self {
             device: device.index,

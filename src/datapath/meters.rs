@@ -74,17 +74,17 @@ impl Meters {
                     marked: sum(|meter| meter.marked),
                     dropped: sum(|meter| meter.dropped),
                     windows_lowered: sum(|meter| meter.windows_lowered),
-yields: sum(|meter| meter.yields),
-round_trips: sum(|meter| meter.round_trips),
-fabric_queue_ns: sum(|meter| meter.fabric_queue_ns),
-fabric_marks: sum(|meter| meter.fabric_marks),
-losses: sum(|meter| meter.losses),
+                    yields: sum(|meter| meter.yields),
+                    round_trips: sum(|meter| meter.round_trips),
+                    fabric_queue_ns: sum(|meter| meter.fabric_queue_ns),
+                    fabric_marks: sum(|meter| meter.fabric_marks),
+                    losses: sum(|meter| meter.losses),
                 }
             })
         };
         let count = |which: counter| cpus.iter().map(|cpu| cpu.counters[which.0 as usize]).sum();
         Ok(Totals {
-lanes: PerDirection::from_fn(lanes),
+            lanes: PerDirection::from_fn(lanes),
             counters: Counters {
                 not_ip: count(counter::COUNTER_NOT_IP),
                 link_control: count(counter::COUNTER_LINK_CONTROL),
@@ -111,11 +111,11 @@ impl LaneTotals {
             marked: self.marked.wrapping_sub(earlier.marked),
             dropped: self.dropped.saturating_sub(earlier.dropped),
             windows_lowered: self.windows_lowered.wrapping_sub(earlier.windows_lowered),
-yields: self.yields.wrapping_sub(earlier.yields),
-round_trips: self.round_trips.wrapping_sub(earlier.round_trips),
-fabric_queue_ns: self.fabric_queue_ns.wrapping_sub(earlier.fabric_queue_ns),
-fabric_marks: self.fabric_marks.wrapping_sub(earlier.fabric_marks),
-losses: self.losses.wrapping_sub(earlier.losses),
+            yields: self.yields.wrapping_sub(earlier.yields),
+            round_trips: self.round_trips.wrapping_sub(earlier.round_trips),
+            fabric_queue_ns: self.fabric_queue_ns.wrapping_sub(earlier.fabric_queue_ns),
+            fabric_marks: self.fabric_marks.wrapping_sub(earlier.fabric_marks),
+            losses: self.losses.wrapping_sub(earlier.losses),
         }
     }
 }

@@ -150,7 +150,11 @@ impl Port {
         Ok(refusal)
     }
 
-    fn install_shaper(&mut self, netlink: &mut Netlink, fallback: &PerDirection<Plan>) -> Result<()> {
+    fn install_shaper(
+        &mut self,
+        netlink: &mut Netlink,
+        fallback: &PerDirection<Plan>,
+    ) -> Result<()> {
         let installed = match self.info.shaper {
             ShaperKind::None => Ok(()),
             ShaperKind::Edt => edt::install(netlink, &self.device),
@@ -186,7 +190,12 @@ impl Port {
     }
 
     /// Renews the lease only if the whole plan is in force.
-    pub fn apply(&mut self, netlink: &mut Netlink, plan: &PerDirection<Plan>, now: Time) -> Result<()> {
+    pub fn apply(
+        &mut self,
+        netlink: &mut Netlink,
+        plan: &PerDirection<Plan>,
+        now: Time,
+    ) -> Result<()> {
         if let Some(htb) = &mut self.htb {
             htb.apply(netlink, plan)?;
         }

@@ -58,7 +58,11 @@ impl Schedules {
     pub fn set_fallback(&self, plans: &PerDirection<Plan>, link_rate: Option<Rate>) {
         for direction in Direction::ALL {
             for (budget, schedule) in schedules(&plans[direction]).into_iter().enumerate() {
-                self.plans.write(index(direction, budget), offset_of!(intf::plan, fallback), schedule);
+                self.plans.write(
+                    index(direction, budget),
+                    offset_of!(intf::plan, fallback),
+                    schedule,
+                );
             }
         }
 
@@ -125,7 +129,10 @@ pub(super) fn schedules(plan: &Plan) -> [intf::schedule; PER_DIRECTION] {
             limit_ns: nanos(SIDING_LIMIT),
             ..Default::default()
         },
-        lane => lane_schedule(&plan.lanes[Lane::ALL[lane]]),
+        lane => intf::schedule {
+            quiet_ns: nanos(plan.burst_quiet),
+            ..lane_schedule(&plan.lanes[Lane::ALL[lane]])
+        },
     })
 }
 
@@ -134,6 +141,8 @@ fn link_schedule(plan: &Plan) -> intf::schedule {
     let mut schedule = intf::schedule {
         cost: cost(plan.link_rate),
         expected_burst_ns: nanos(expected.unwrap_or_default()),
+        expected_span_ns: nanos(plan.expected_burst_span),
+        seen_burst_start_ns: plan.seen_burst_start.nanos(),
         quiet_ns: nanos(plan.burst_quiet),
         max_hold_ns: nanos(plan.max_hold),
         ..Default::default()

@@ -42,3 +42,11 @@ pub fn require(command: &str, needed: &[Capability]) -> Result<()> {
     Err(Kind::Permission
         .error(format!("`viplane {command}` needs root: this process lacks {missing}")))
 }
+
+/// Keeps a busy node's job from delaying a thread that does little but must be on time. Without
+/// CAP_SYS_NICE the thread only runs later, so a refusal is no error.
+pub fn favour_this_thread() {
+    const NICENESS: i32 = -10;
+    // SAFETY: the call takes only numbers. On Linux, 0 names the calling thread.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
+}

@@ -3,14 +3,20 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::os::fd::{AsFd, AsRawFd};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::socket::{MsgFlags, recv, send};
 
 use super::Host;
 
 const PREAMBLE_BYTES: usize = 48;
+const CHUNK_BYTES: usize = 128 * 1024;
+const TIMEOUT_MS: u16 = 20_000;
 const FILLER: u8 = 0x5a;
 const SEND_DATA: u64 = 1;
 const READY_TO_SEND: u64 = 2;
@@ -39,15 +45,40 @@ fn preamble(opcode: u64, length: usize) -> Vec<u8> {
     [total as u64, opcode, ALLREDUCE_SLOT, 0, length as u64, 0].map(u64::to_ne_bytes).concat()
 }
 
-fn receive(mut stream: &TcpStream, bytes: usize) -> io::Result<()> {
-    let mut buffer = vec![0; bytes.min(1 << 18)];
-    let mut left = bytes;
-    while left > 0 {
-        let chunk = left.min(buffer.len());
-        stream.read_exact(&mut buffer[..chunk])?;
-        left -= chunk;
+/// What one rank has yet to send and to receive.
+struct Exchange<'a> {
+    stream: &'a TcpStream,
+    unsent: &'a [u8],
+    unreceived: usize,
+}
+
+impl Exchange<'_> {
+    fn wanted(&self) -> PollFlags {
+        let mut wanted = PollFlags::empty();
+        wanted.set(PollFlags::POLLOUT, !self.unsent.is_empty());
+        wanted.set(PollFlags::POLLIN, self.unreceived > 0);
+        wanted
     }
-    Ok(())
+
+    fn take_turn(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        let (fd, flags) =
+            (self.stream.as_raw_fd(), MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
+        let unless_blocked = |moved: nix::Result<usize>| {
+            if moved == Err(Errno::EAGAIN) { Ok(None) } else { moved.map(Some) }
+        };
+        if !self.unsent.is_empty() {
+            let chunk = &self.unsent[..self.unsent.len().min(CHUNK_BYTES)];
+            self.unsent = &self.unsent[unless_blocked(send(fd, chunk, flags))?.unwrap_or(0)..];
+        }
+        if self.unreceived > 0 {
+            match unless_blocked(recv(fd, &mut buffer[..self.unreceived.min(CHUNK_BYTES)], flags))?
+            {
+                Some(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                bytes => self.unreceived -= bytes.unwrap_or(0),
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Collective {
@@ -87,15 +118,23 @@ impl Collective {
         for (from, opcode) in [(0, READY_TO_SEND), (1, READY_TO_RECEIVE)] {
             let notice = preamble(if self.disguised { u64::MAX } else { opcode }, self.step.bytes);
             (&self.ranks[from]).write_all(&notice)?;
-            receive(&self.ranks[1 - from], PREAMBLE_BYTES)?;
+            (&self.ranks[1 - from]).read_exact(&mut [0; PREAMBLE_BYTES])?;
         }
-        thread::scope(|scope| {
-            let halves = self.ranks.each_ref().map(|mut rank| {
-                let sending = scope.spawn(move || rank.write_all(&self.message));
-                [sending, scope.spawn(move || receive(rank, self.message.len()))]
-            });
-            let panicked = |_| Err(io::Error::other("a rank panicked"));
-            halves.into_iter().flatten().try_for_each(|half| half.join().unwrap_or_else(panicked))
-        })
+
+        // One thread takes the ranks in turn, so that on a small machine neither waits for a CPU.
+        let (unsent, unreceived) = (&self.message[..], self.message.len());
+        let mut ranks = self.ranks.each_ref().map(|stream| Exchange { stream, unsent, unreceived });
+        let mut buffer = vec![0; CHUNK_BYTES];
+        while ranks.iter().any(|rank| !rank.wanted().is_empty()) {
+            let mut waits =
+                ranks.each_ref().map(|rank| PollFd::new(rank.stream.as_fd(), rank.wanted()));
+            match poll(&mut waits, TIMEOUT_MS) {
+                Ok(0) => return Err(io::ErrorKind::TimedOut.into()),
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+            ranks.iter_mut().try_for_each(|rank| rank.take_turn(&mut buffer))?;
+        }
+        Ok(())
     }
 }

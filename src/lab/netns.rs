@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::{ffi::OsStr, thread};
 
 use anyhow::{Context, Result};
+use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
@@ -26,6 +27,17 @@ impl Netns {
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         on_another_thread(|| {
             setns(self, CloneFlags::CLONE_NEWNET)?;
+            work()
+        })
+    }
+
+    /// Like `enter`, with the namespace's own devices under /sys, for `work` alone.
+    pub fn with_sysfs<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.enter(|| {
+            unshare(CloneFlags::CLONE_NEWNS).context("cannot create a mount namespace")?;
+            let none = None::<&str>;
+            mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
+            mount(Some("sysfs"), "/sys", Some("sysfs"), MsFlags::empty(), none)?;
             work()
         })
     }

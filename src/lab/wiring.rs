@@ -28,6 +28,7 @@ const TCA_TBF_RATE64: u16 = 4;
 const TCA_TBF_BURST: u16 = 6;
 /// Just over one GSO packet with its headers, so that TBF need not split it.
 const BOTTLENECK_BURST_BYTES: u32 = 72_000;
+const RECEIVING_CPUS: usize = 4;
 
 /// One end of a veth.
 pub struct Plug {
@@ -55,8 +56,24 @@ pub fn cable(ends: [(&Netns, &str); 2], queues: u32) -> Result<[Plug; 2]> {
         .change(NewLink(near), CREATE)
         .context("cannot create a veth")?;
 
+    ends.iter().try_for_each(|(netns, name)| keep_flows_in_order(netns, name, queues))?;
     let [near, far] = ends.map(|(netns, name)| Plug::bring_up(netns, name));
     Ok([near?, far?])
+}
+
+/// A veth hands a packet to whichever CPU sent it, so a flow that two CPUs send is reordered. TCP
+/// takes that for loss, and a job can keep a small window for good. A NIC gives each flow one CPU,
+/// and RPS does the same here.
+fn keep_flows_in_order(netns: &Netns, device: &str, queues: u32) -> Result<()> {
+    let cpus = std::thread::available_parallelism()?.get().min(RECEIVING_CPUS);
+    netns.with_sysfs(|| {
+        for queue in 0..queues {
+            let path = format!("/sys/class/net/{device}/queues/rx-{queue}/rps_cpus");
+            let mask = format!("{:x}", (1_u32 << cpus) - 1);
+            std::fs::write(&path, mask).with_context(|| format!("cannot write {path}"))?;
+        }
+        Ok(())
+    })
 }
 
 impl Plug {

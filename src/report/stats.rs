@@ -34,7 +34,11 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    pub fn between(earlier: &PerLane<LaneTotals>, now: &PerLane<LaneTotals>, capacity_bps: Option<Rate>) -> Self {
+    pub fn between(
+        earlier: &PerLane<LaneTotals>,
+        now: &PerLane<LaneTotals>,
+        capacity_bps: Option<Rate>,
+    ) -> Self {
         let new = Lane::ALL.map(|lane| now[lane].since(&earlier[lane]));
         let round_trips: u64 = new.iter().map(|lane| lane.round_trips).sum();
         let queue_ns: u64 = new.iter().map(|lane| lane.fabric_queue_ns).sum();
@@ -67,7 +71,12 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn between(earlier: &Totals, now: &Totals, interval: Duration, capacity: PerDirection<Option<Rate>>) -> Self {
+    pub fn between(
+        earlier: &Totals,
+        now: &Totals,
+        interval: Duration,
+        capacity: PerDirection<Option<Rate>>,
+    ) -> Self {
         let stats = |earlier: &LaneTotals, total: &LaneTotals| {
             let new = total.since(earlier);
             LaneStats {
@@ -78,15 +87,21 @@ impl Traffic {
                 ecn_marked: total.marked,
                 dropped: total.dropped,
                 windows_lowered: total.windows_lowered,
-fabric_marks: total.fabric_marks,
-losses: total.losses,
+                fabric_marks: total.fabric_marks,
+                losses: total.losses,
             }
         };
         Self {
             interval_ms: millis(interval),
-            egress: PerLane::from_fn(|lane| stats(&earlier.lanes.egress[lane], &now.lanes.egress[lane])),
-            ingress: PerLane::from_fn(|lane| stats(&earlier.lanes.ingress[lane], &now.lanes.ingress[lane])),
-fabric: PerDirection::from_fn(|way| Fabric::between(&earlier.lanes[way], &now.lanes[way], capacity[way])),
+            egress: PerLane::from_fn(|lane| {
+                stats(&earlier.lanes.egress[lane], &now.lanes.egress[lane])
+            }),
+            ingress: PerLane::from_fn(|lane| {
+                stats(&earlier.lanes.ingress[lane], &now.lanes.ingress[lane])
+            }),
+            fabric: PerDirection::from_fn(|way| {
+                Fabric::between(&earlier.lanes[way], &now.lanes[way], capacity[way])
+            }),
             counters: now.counters,
         }
     }
@@ -104,7 +119,7 @@ fabric: PerDirection::from_fn(|way| Fabric::between(&earlier.lanes[way], &now.la
             interval_ms: self.interval_ms,
             egress: merged(&counts.egress, &self.egress),
             ingress: merged(&counts.ingress, &self.ingress),
-fabric: self.fabric,
+            fabric: self.fabric,
             counters: totals.counters,
         }
     }
