@@ -19,4 +19,5 @@ pub mod host;
 pub mod lab;
 #[doc(hidden)]
 pub mod policy;
-mod report;
+#[doc(hidden)]
+pub mod report;

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * The three hooks of one device. Both TC programs are always attached. With XDP, that program
+ * The three hooks of one device, and one for a cgroup that ecn.h explains. Both TC programs are always attached. With XDP, that program
  * classifies and meters what arrives, and TC ingress only follows TCP: changing a packet is safe
  * there, where the kernel knows whether the checksum is still to be filled in.
  */
 #include "classify.h"
+#include "ecn.h"
 #include "shape.h"
 
 /* The same number means "next program" to tcx and to cls_bpf, so other users see every packet. */
@@ -169,8 +170,18 @@ int viplane_egress(struct __sk_buff *skb)
 		__u32 old_edge = flow->streams[DIR_INGRESS].edge_seq;
 
 		learn_connection(skb, &pkt, flow, DIR_EGRESS);
+		if (ecn_netns_cookie)
+			make_syn_plain(skb, &pkt);
 		steer(skb, &pkt, flow, DIR_INGRESS, now);
 		track_sent(flow, &pkt, &departure, old_edge);
 	}
 	return TC_NEXT;
+}
+
+SEC("sockops")
+int viplane_connect(struct bpf_sock_ops *ops)
+{
+	if (should_ask_for_ecn(ops))
+		ops->reply = 1;
+	return 1;
 }

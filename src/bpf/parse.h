@@ -44,6 +44,7 @@ struct frame {
 
 struct packet {
 	struct flow_key key;
+	__u32 l3_offset;
 	__u32 l4_offset;
 	__u32 payload_offset;
 	__u32 payload_len;
@@ -273,6 +274,7 @@ static __always_inline bool parse(const struct frame *frame, enum direction dir,
 	__u32 end = 0;
 	bool is_ip;
 
+	pkt->l3_offset = pkt->l4_offset;
 	if (protocol == bpf_htons(ETH_P_IP))
 		is_ip = parse_ipv4(frame, dir, pkt, &end);
 	else if (protocol == bpf_htons(ETH_P_IPV6))

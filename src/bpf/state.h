@@ -17,6 +17,8 @@ const volatile enum shaper shaper;
 const volatile bool has_ethernet;
 const volatile bool has_tstamp_type;
 const volatile bool has_manual_clock;
+/* The network namespace whose connections ask for ECN. 0: none does. */
+const volatile __u64 ecn_netns_cookie;
 
 /* Puts enums that no shared struct mentions into BTF, and so into Rust. */
 struct {

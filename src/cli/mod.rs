@@ -3,6 +3,8 @@
 mod check;
 mod demo;
 mod detach;
+mod page_file;
+mod report;
 mod run;
 mod status;
 
@@ -14,6 +16,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::failure::Kind;
+use page_file::PageFile;
 
 /// Keeps a training job's collectives fast beside checkpoints and dataset reads
 #[derive(Parser)]
@@ -33,6 +36,8 @@ enum Command {
     Check(check::Args),
     /// Restore the host after a viplane that did not stop cleanly
     Detach(detach::Args),
+    /// Turn a recorded event stream into a page of charts
+    Report(report::Args),
     /// Show what viplane does, on a small fabric in namespaces of its own
     Demo(demo::Args),
 }
@@ -50,6 +55,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => args.run(),
         Command::Check(args) => args.run(),
         Command::Detach(args) => args.run(),
+        Command::Report(args) => args.run(),
         Command::Demo(args) => args.run(),
     };
     match result {

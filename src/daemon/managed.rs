@@ -8,10 +8,10 @@ use super::output::Output;
 use crate::control::{Burst, Controller, Decision, Forecast, Plan, Settings, Time};
 use crate::datapath::{Port, ShaperKind, Totals};
 use crate::host::Netlink;
-use crate::policy::{Config, Direction, Lane, PerDirection, PerLane};
+use crate::policy::{Config, Direction, Lane, PerDirection, PerLane, Rate};
 use crate::report::{BurstForecast, DeviceStatus, Event, LinkRate, Traffic, Warning, millis};
 
-const STATS_INTERVAL: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub struct Managed {
@@ -24,6 +24,8 @@ pub struct Managed {
     failing: bool,
     /// The kernel's fallback follows the settings and the estimate.
     fallback_is_stale: bool,
+    last_check: Time,
+    stats_interval: Duration,
     last_stats: (Time, Totals),
     traffic: Traffic,
 }
@@ -40,7 +42,13 @@ fn settings(port: &Port, config: &Config, link: LinkRate, direction: Direction) 
 }
 
 impl Managed {
-    pub fn new(port: Port, config: &Config, link: LinkRate, now: Time) -> Self {
+    pub fn new(
+        port: Port,
+        config: &Config,
+        link: LinkRate,
+        stats_interval: Duration,
+        now: Time,
+    ) -> Self {
         Self {
             controllers: PerDirection::from_fn(|way| {
                 Controller::new(settings(&port, config, link, way))
@@ -52,6 +60,8 @@ impl Managed {
             intact: true,
             failing: false,
             fallback_is_stale: false,
+            last_check: now,
+            stats_interval,
             last_stats: (now, Totals::default()),
             traffic: Traffic::default(),
         }
@@ -91,8 +101,13 @@ impl Managed {
                 output.emit(self.burst_event(direction, burst, forecast, now));
             }
         }
-        if now - self.last_stats.0 >= STATS_INTERVAL {
-            self.report_stats(netlink, output, now)?;
+        if now - self.last_stats.0 >= self.stats_interval {
+            self.report_stats(output, now);
+        }
+        if now - self.last_check >= CHECK_INTERVAL {
+            self.last_check = now;
+            self.fallback_is_stale |= self.stated.link_rate_bps.is_none();
+            self.check_shaping(netlink, output)?;
         }
         if !self.intact {
             return Ok(RETRY_AFTER);
@@ -106,7 +121,7 @@ impl Managed {
         for direction in Direction::ALL {
             self.report_decision(output, direction, outcomes[direction].decision);
         }
-        Ok(outcomes.egress.next_tick.min(outcomes.ingress.next_tick))
+        Ok(outcomes.egress.next_tick.min(outcomes.ingress.next_tick).min(self.stats_interval))
     }
 
     pub fn fallback(&self) -> PerDirection<Plan> {
@@ -145,18 +160,20 @@ impl Managed {
         }
     }
 
-    fn report_stats(&mut self, netlink: &mut Netlink, output: &Output, now: Time) -> Result<()> {
+    fn report_stats(&mut self, output: &Output, now: Time) {
         let (then, earlier) = std::mem::replace(&mut self.last_stats, (now, *self.port.totals()));
-        let capacity = PerDirection::from_fn(|way| self.controllers[way].capacity());
-        self.traffic = Traffic::between(&earlier, self.port.totals(), now - then, capacity);
+
+        self.traffic = Traffic::between(&earlier, self.port.totals(), now - then, self.capacity());
         let iface = &self.port.info.iface;
         output.emit(Event::LaneStats {
             iface: iface.clone(),
             link: self.link(),
             traffic: self.traffic.into(),
         });
-        self.fallback_is_stale |= self.stated.link_rate_bps.is_none();
+    }
 
+    fn check_shaping(&mut self, netlink: &mut Netlink, output: &Output) -> Result<()> {
+        let iface = &self.port.info.iface;
         let was_intact = std::mem::replace(&mut self.intact, self.port.is_shaping_intact(netlink)?);
         if was_intact && !self.intact {
             let message =
@@ -164,6 +181,10 @@ impl Managed {
             output.warn(Warning::ShapingLost, Some(iface), message);
         }
         Ok(())
+    }
+
+    fn capacity(&self) -> PerDirection<Option<Rate>> {
+        PerDirection::from_fn(|way| self.controllers[way].capacity())
     }
 
     fn is_shaping(&self) -> bool {
@@ -186,7 +207,7 @@ impl Managed {
             decisions: PerDirection::from_fn(|way| {
                 self.decisions[way].filter(|_| self.is_shaping())
             }),
-            traffic: self.traffic.with_counts(self.port.totals()),
+            traffic: self.traffic.brought_up_to_date(self.port.totals(), self.capacity()),
         }
     }
 }

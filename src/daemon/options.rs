@@ -1,12 +1,14 @@
 //! The flags of `viplane run`, and how they combine with the config.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::datapath::PortOptions;
 use crate::failure::Kind;
-use crate::host::{Device, Netlink};
+use crate::host::{Device, Netlink, cgroup};
 use crate::policy::{Config, Rate, ShaperChoice, XdpChoice};
 use crate::report::{LinkRate, RateSource};
 
@@ -35,6 +37,23 @@ pub struct Options {
     /// Discard a root qdisc that someone else set up; a stop will not bring it back
     #[arg(long)]
     replace_qdisc: bool,
+    /// How often lane_stats events are printed, from 10ms to 1h
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = stats_interval)]
+    pub(super) stats_interval: Duration,
+}
+
+fn stats_interval(text: &str) -> Result<Duration> {
+    let interval = humantime::parse_duration(text)?;
+    let allowed = Duration::from_millis(10)..=Duration::from_secs(3600);
+    ensure!(allowed.contains(&interval), "it must be from 10ms to 1h");
+    Ok(interval)
+}
+
+/// The cgroup whose connections are to ask for ECN.
+pub(super) fn ecn_cgroup(config: &Config) -> Result<Option<File>> {
+    let path = config.negotiate_ecn.as_deref().filter(|_| !config.observe);
+    let opened = path.map(cgroup::open).transpose();
+    opened.map_err(|error| Kind::Config.error(config.negotiate_ecn_error(format!("{error:#}"))))
 }
 
 impl Options {
@@ -93,6 +112,7 @@ impl Options {
             xdp: config.xdp,
             link_rate: link.link_rate_bps,
             replace_qdisc: self.replace_qdisc,
+            negotiates_ecn: config.negotiate_ecn.is_some() && !config.observe,
         }
     }
 }

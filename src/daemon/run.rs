@@ -1,5 +1,6 @@
 //! The daemon's life: check, install, serve, restore.
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use nix::sys::signal::{SigSet, Signal};
 use super::control_loop::{self, Command};
 use super::flow_watch::{FlowWatch, SharedFlowFacts};
 use super::managed::Managed;
+use super::options::ecn_cgroup;
 use super::output::Output;
 use super::socket::{self, Request};
 use super::{Options, now, spawn};
@@ -28,6 +30,7 @@ struct Daemon<'a> {
     devices: Vec<Device>,
     /// The one in force, for the socket thread too.
     config: Arc<Mutex<Arc<Config>>>,
+    ecn_cgroup: Option<File>,
     facts: SharedFlowFacts,
     output: Output,
 }
@@ -41,6 +44,7 @@ pub fn run(options: &Options, run_dir: &Path) -> Result<()> {
     let mut netlink = Netlink::open()?;
     let devices = options.devices(&config, &mut netlink)?;
     let links = link_rates(options, &config, &devices)?;
+    let ecn_cgroup = ecn_cgroup(&config)?;
     privilege::require("run", &[Capability::NetAdmin, Capability::Bpf, Capability::Perfmon])?;
     let _locks = devices.iter().map(DeviceLock::take).collect::<Result<Vec<_>>>()?;
     for (device, &link) in devices.iter().zip(&links) {
@@ -53,6 +57,7 @@ pub fn run(options: &Options, run_dir: &Path) -> Result<()> {
         options,
         devices,
         config: Arc::new(Mutex::new(config.into())),
+        ecn_cgroup,
         facts: SharedFlowFacts::default(),
         output: Output::start(std::io::stdout())?,
     };
@@ -118,7 +123,7 @@ impl Daemon<'_> {
         for (device, &link) in self.devices.iter().zip(links) {
             let port =
                 Port::load(&mut installer, device.clone(), &self.options.port(&config, link))?;
-            managed.push(Managed::new(port, &config, link, now()));
+            managed.push(Managed::new(port, &config, link, self.options.stats_interval, now()));
         }
         let tables = installer.tables.take().context("there is no device to manage")?;
         tables.flows()?.recount()?;
@@ -159,6 +164,9 @@ impl Daemon<'_> {
             ifaces: self.devices.iter().map(|device| (device.index, device.name.clone())).collect(),
             output: self.output.clone(),
         };
+
+        let negotiate = |(cgroup, device): (_, &Managed)| device.port.negotiate_ecn(cgroup);
+        let _ecn_link = self.ecn_cgroup.as_ref().zip(managed.first()).map(negotiate).transpose()?;
 
         let config = self.config();
         let ready =
@@ -206,13 +214,10 @@ impl Daemon<'_> {
         let links = link_rates(self.options, &new, &self.devices)?;
         self.install_rules(rules, &new)?;
 
-        if (&new.ifaces, new.shaper, new.xdp, new.observe)
-            != (&old.ifaces, old.shaper, old.xdp, old.observe)
-        {
-            let message = "iface, shaper, xdp and observe change only with a restart";
+        if new.keep_what_needs_a_restart(&old) {
+            let message =
+                "iface, shaper, xdp, observe and negotiate_ecn change only with a restart";
             self.output.warn(Warning::RestartNeeded, None, message);
-            (new.ifaces, new.shaper, new.xdp, new.observe) =
-                (old.ifaces.clone(), old.shaper, old.xdp, old.observe);
         }
         let new = Arc::new(new);
         commands

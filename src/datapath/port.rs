@@ -1,5 +1,7 @@
 //! A device that viplane manages: its programs and shaper, sampled and steered as one.
 
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -10,7 +12,8 @@ use super::htb::HtbShaper;
 use super::intf::limit;
 use super::sampler::Sampler;
 use super::{
-    IngressHook, LoadOptions, Programs, ShaperKind, Tables, TcHookKind, Totals, edt, shaper,
+    Hook, IngressHook, LoadOptions, Programs, ShaperKind, Tables, TcHookKind, Totals, edt, shaper,
+    sys,
 };
 use crate::control::{Plan, Sample, Time};
 use crate::host::qdisc;
@@ -24,6 +27,7 @@ pub struct PortOptions {
     pub xdp: XdpChoice,
     pub link_rate: Option<Rate>,
     pub replace_qdisc: bool,
+    pub negotiates_ecn: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -104,6 +108,7 @@ impl Port {
             shaper,
             has_ethernet: device.has_ethernet,
             with_xdp: ingress_hook != IngressHook::Tc,
+            negotiates_ecn: options.negotiates_ecn,
             manual_clock: false,
             flow_table_pin: pins.map(|pins| pins.join(flows)),
         };
@@ -163,6 +168,12 @@ impl Port {
             }
         };
         installed.with_context(|| format!("cannot shape {}", self.device.name))
+    }
+
+    /// Has the cgroup's connections ask for ECN, until the result is dropped or the process ends.
+    pub fn negotiate_ecn(&self, cgroup: &File) -> Result<OwnedFd> {
+        let program = self.programs.fd(Hook::Connect)?;
+        sys::attach_sock_ops(program, cgroup.as_fd()).context("cannot hook the cgroup")
     }
 
     /// Whether the qdiscs that carry out the plan are still there.

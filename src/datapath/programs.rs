@@ -17,6 +17,7 @@ use super::meters::Meters;
 use super::{FlowEvents, FlowTable, RuleMaps, Schedules, ShaperKind, Totals};
 use crate::control::Time;
 use crate::failure::Kind;
+use crate::host::cgroup;
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 /// The end of a verifier's log names what it refused.
@@ -29,6 +30,7 @@ pub enum Hook {
     Xdp,
     Ingress,
     Egress,
+    Connect,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +39,7 @@ pub struct LoadOptions {
     pub shaper: ShaperKind,
     pub has_ethernet: bool,
     pub with_xdp: bool,
+    pub negotiates_ecn: bool,
     /// Time stands still until `set_clock` moves it.
     pub manual_clock: bool,
     /// Where the flow table is kept across restarts.
@@ -71,6 +74,7 @@ impl Tables {
 
 pub struct Programs {
     xdp: Option<OwnedFd>,
+    connect: Option<OwnedFd>,
     ingress: OwnedFd,
     egress: OwnedFd,
     switches: MappedArray<switches>,
@@ -98,7 +102,11 @@ impl Programs {
             ShaperKind::Edt => intf::shaper::SHAPER_EDT,
             ShaperKind::Htb => intf::shaper::SHAPER_HTB,
         };
+        if options.negotiates_ecn {
+            constants.ecn_netns_cookie = cgroup::netns_cookie()?;
+        }
         open.progs.viplane_xdp.set_autoload(options.with_xdp);
+        open.progs.viplane_connect.set_autoload(options.negotiates_ecn);
 
         if let Some(tables) = shared {
             open.maps.flows.reuse_fd(tables.flows.as_fd())?;
@@ -109,11 +117,11 @@ impl Programs {
         } else if let Some(pin) = &options.flow_table_pin {
             open.maps.flows.set_pin_path(pin)?;
         }
-        Self::keep(&open.load().map_err(explain)?, options.with_xdp)
+        Self::keep(&open.load().map_err(explain)?, options)
     }
 
     /// Takes descriptors of its own, so that the skeleton and its copy of BTF can be freed.
-    fn keep(loaded: &DatapathSkel<'_>, with_xdp: bool) -> Result<(Self, Tables)> {
+    fn keep(loaded: &DatapathSkel<'_>, options: &LoadOptions) -> Result<(Self, Tables)> {
         let (maps, programs) = (&loaded.maps, &loaded.progs);
         let tables = Tables {
             flows: MapHandle::try_from(&maps.flows)?,
@@ -123,7 +131,14 @@ impl Programs {
             flow_events: MapHandle::try_from(&maps.flow_events)?,
         };
         let kept = Self {
-            xdp: with_xdp.then(|| programs.viplane_xdp.as_fd().try_clone_to_owned()).transpose()?,
+            connect: options
+                .negotiates_ecn
+                .then(|| programs.viplane_connect.as_fd().try_clone_to_owned())
+                .transpose()?,
+            xdp: options
+                .with_xdp
+                .then(|| programs.viplane_xdp.as_fd().try_clone_to_owned())
+                .transpose()?,
             ingress: programs.viplane_ingress.as_fd().try_clone_to_owned()?,
             egress: programs.viplane_egress.as_fd().try_clone_to_owned()?,
             switches: MappedArray::new(&maps.switches)?,
@@ -139,6 +154,7 @@ impl Programs {
     pub fn fd(&self, hook: Hook) -> Result<BorrowedFd<'_>> {
         Ok(match hook {
             Hook::Xdp => self.xdp.as_ref().context("the XDP program was not loaded")?.as_fd(),
+            Hook::Connect => self.connect.as_ref().context("ECN is not negotiated")?.as_fd(),
             Hook::Ingress => self.ingress.as_fd(),
             Hook::Egress => self.egress.as_fd(),
         })

@@ -25,11 +25,11 @@ fn new_fd(status: i32) -> io::Result<OwnedFd> {
     checked(status).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-fn create_link(program: BorrowedFd<'_>, device: u32, hook: u32, flags: u32) -> io::Result<OwnedFd> {
+fn create_link(program: BorrowedFd<'_>, target: u32, hook: u32, flags: u32) -> io::Result<OwnedFd> {
     let sz = size_of::<bpf::bpf_link_create_opts>() as _;
     let options = bpf::bpf_link_create_opts { sz, flags, ..Default::default() };
     // SAFETY: the options carry their own size and outlive the call.
-    new_fd(unsafe { bpf::bpf_link_create(program.as_raw_fd(), device as i32, hook, &options) })
+    new_fd(unsafe { bpf::bpf_link_create(program.as_raw_fd(), target as i32, hook, &options) })
 }
 
 /// At the head of the chain, because a CNI's program ends it. Before Linux 6.6: `EINVAL`.
@@ -43,6 +43,10 @@ pub fn attach_tcx(
         Direction::Ingress => bpf::BPF_TCX_INGRESS,
     };
     create_link(program, device, hook, bpf::BPF_F_BEFORE)
+}
+
+pub fn attach_sock_ops(program: BorrowedFd<'_>, cgroup: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    create_link(program, cgroup.as_raw_fd() as u32, bpf::BPF_CGROUP_SOCK_OPS, 0)
 }
 
 /// The program stays attached until the link is closed and unpinned.

@@ -1,6 +1,7 @@
 //! The machine: netlink, devices, qdiscs, and a journal of what was changed on it.
 
 pub mod bpffs;
+pub mod cgroup;
 mod change;
 mod clock;
 mod device;

@@ -16,6 +16,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Host, IFACE};
+use crate::daemon::socket;
 use crate::policy::Rate;
 
 /// Generous, because an emulated kernel verifies programs slowly.
@@ -81,6 +82,11 @@ impl Daemon {
             bail!("viplane did not start: {}", said.unwrap_or_default().trim());
         }
         Ok(daemon)
+    }
+
+    /// What `viplane status --json` prints, for one that `configured` started.
+    pub fn status(&self) -> Result<Value> {
+        socket::ask(self.folder()?, &socket::Request::Status)
     }
 
     /// All that it has printed so far.

@@ -1,7 +1,7 @@
-//! The demo: one job, measured alone, beside a checkpoint, and beside it with viplane.
+//! The demo: one job, measured alone, beside bulk traffic, and beside it with viplane.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
@@ -9,15 +9,19 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::baseline::pass_only_xdp;
-use super::{Collective, Daemon, Fabric, IFACE, Link, Side, Spread, Step, Transfer};
+use super::{Collective, Daemon, Link, Scenario, Spread, Step, Transfer};
 use crate::policy::Rate;
+use crate::report::page::Recording;
 
 const LINK: Link =
     Link { rate: Rate::mbit(500), buffer_bytes: 1_500_000, congestion: Some("cubic") };
 const STEP: Step = Step { compute: Duration::from_millis(80), jitter: 0.05, bytes: 2_500_000 };
 const STREAMS: usize = 8;
-const WARM_UP: Duration = Duration::from_secs(2);
-const MEASURED: Duration = Duration::from_secs(5);
+const FLAGS: [&str; 4] = ["--xdp", "generic", "--stats-interval", "20ms"];
+const WARM_UP: Duration = Duration::from_secs(1);
+/// Shared by all the runs, so that four scenarios also take under a minute.
+const MEASURED_IN_ALL: Duration = Duration::from_secs(24);
+const MOST_MEASURED: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,28 +32,28 @@ pub enum Phase {
 }
 
 impl Phase {
-    pub const ALL: [Self; 3] = [Self::Idle, Self::Unprotected, Self::Protected];
-    pub const TIME: Duration = WARM_UP.saturating_add(MEASURED);
+    const ALL: [Self; 3] = [Self::Idle, Self::Unprotected, Self::Protected];
 
     pub fn description(self) -> &'static str {
         match self {
             Self::Idle => "the job alone",
-            Self::Unprotected => "beside a checkpoint",
+            Self::Unprotected => "beside bulk traffic",
             Self::Protected => "the same, with viplane",
         }
     }
 }
 
 #[derive(Debug, Serialize)]
-pub struct Run {
+struct Run {
+    scenario: Scenario,
     phase: Phase,
     allreduce: Spread,
     times_idle: f64,
     link_use: f64,
-    checkpoint_bps: Rate,
+    bulk_bps: Rate,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Default, Serialize)]
 pub struct Comparison {
     v: u32,
     link_rate_bps: Rate,
@@ -57,84 +61,126 @@ pub struct Comparison {
     shaper: Value,
     ingress_hook: Value,
     runs: Vec<Run>,
+    /// The events of each protected run, from the node that carries the bulk traffic.
+    #[serde(skip)]
+    pub recording: Recording,
 }
 
-/// `progress` is called between steps with the phase, and stops the demo by returning false.
-pub fn run(mut progress: impl FnMut(Phase) -> bool) -> Result<Comparison> {
-    let (shaper, ingress_hook) = Default::default();
-    let mut comparison =
-        Comparison { v: 1, link_rate_bps: LINK.rate, shaper, ingress_hook, runs: vec![] };
-    for phase in Phase::ALL {
-        comparison.measure(phase, || !progress(phase))?;
+pub struct Demo {
+    scenarios: Vec<Scenario>,
+}
+
+impl Demo {
+    pub fn new(scenarios: Vec<Scenario>) -> Self {
+        Self { scenarios }
     }
-    Ok(comparison)
+
+    fn runs(&self) -> u32 {
+        (self.scenarios.len() * Phase::ALL.len()).max(1) as u32
+    }
+
+    fn measured(&self) -> Duration {
+        MOST_MEASURED.min(MEASURED_IN_ALL / self.runs())
+    }
+
+    pub fn time(&self) -> Duration {
+        (WARM_UP + self.measured()) * self.runs()
+    }
+
+    /// `progress` is called between steps, and stops the demo by returning false.
+    pub fn run(&self, mut progress: impl FnMut(Scenario, Phase) -> bool) -> Result<Comparison> {
+        let mut comparison = Comparison { v: 1, link_rate_bps: LINK.rate, ..Default::default() };
+        for &scenario in &self.scenarios {
+            for phase in Phase::ALL {
+                comparison
+                    .measure(scenario, phase, self.measured(), || !progress(scenario, phase))?;
+            }
+        }
+        Ok(comparison)
+    }
 }
 
 impl Comparison {
-    fn measure(&mut self, phase: Phase, mut stop: impl FnMut() -> bool) -> Result<()> {
-        let mut fabric = Fabric::new(LINK)?;
-        let node = fabric.add_host(Side::Near)?;
-        let (peer, storage) = (fabric.add_host(Side::Far)?, fabric.add_host(Side::Far)?);
-
-        let run_dir = tempfile::Builder::new().prefix("viplane-demo-").tempdir()?;
-        let (mut daemon, mut _pass_only) = (None, None);
-        if phase == Phase::Protected {
-            let rate = format!("{}bit", LINK.rate.bps());
-            let flags = ["--iface", IFACE, "--link-rate", &rate, "--xdp", "generic"];
-            let started = Daemon::start(&std::env::current_exe()?, &node, run_dir.path(), &flags)?;
-            let device = &daemon.insert(started).events()?[0]["devices"][0];
-            (self.shaper, self.ingress_hook) =
-                (device["shaper"].clone(), device["ingress_hook"].clone());
-        } else {
-            _pass_only = Some(pass_only_xdp(&node)?);
+    fn measure(
+        &mut self,
+        scenario: Scenario,
+        phase: Phase,
+        time: Duration,
+        mut stop: impl FnMut() -> bool,
+    ) -> Result<()> {
+        let stage = scenario.stage(LINK, 2)?;
+        let (mut daemons, mut pass_only) = (Vec::new(), Vec::new());
+        for node in stage.compute_nodes() {
+            if phase == Phase::Protected {
+                let program = std::env::current_exe()?;
+                daemons.push(Daemon::configured(&program, node, Some(LINK.rate), "", &FLAGS)?);
+            } else {
+                pass_only.push(pass_only_xdp(node)?);
+            }
         }
 
-        let mut job = Collective::connect([&node, &peer], STEP, 1)?;
-        let streams = if phase == Phase::Idle { 0 } else { STREAMS };
-        let checkpoint = Transfer::start(&node, &storage, 0, streams)?;
+        let mut job = Collective::connect([&stage.ranks[0], &stage.ranks[1]], STEP, 1)?;
+        let [sender, receiver] = stage.bulk_ends();
+        let bulk =
+            Transfer::start(sender, receiver, 0, if phase == Phase::Idle { 0 } else { STREAMS })?;
         job.run(WARM_UP, &mut stop)?;
 
-        let (mut meter, before) = (fabric.meter(Side::Near)?, checkpoint.received_bytes());
-        let started = std::time::Instant::now();
-        let times = job.run(MEASURED, &mut stop)?;
+        let (mut meter, before, started) = (stage.meter()?, bulk.received_bytes(), Instant::now());
+        let times = job.run(time, &mut stop)?;
         ensure!(!stop(), "the demo was interrupted, and has cleaned up");
 
         let allreduce = Spread::of(times)?;
-        let idle = self.runs.first().map_or(allreduce, |idle| idle.allreduce);
+        let idle = self.runs.iter().find(|run| run.scenario == scenario);
         self.runs.push(Run {
+            scenario,
             phase,
             allreduce,
-            times_idle: allreduce.median_ms / idle.median_ms,
+            times_idle: allreduce.median_ms
+                / idle.map_or(allreduce, |idle| idle.allreduce).median_ms,
             link_use: meter.link_use()?,
-            checkpoint_bps: Rate::of(checkpoint.received_bytes() - before, started.elapsed()),
+            bulk_bps: Rate::of(bulk.received_bytes() - before, started.elapsed()),
         });
-        drop(checkpoint);
-        let status = daemon.map(|mut daemon| daemon.stop(Signal::SIGTERM)).transpose()?;
-        ensure!(status.is_none_or(|status| status.success()), "viplane did not stop cleanly");
+        if let Some(daemon) = daemons.first_mut() {
+            self.keep(scenario, daemon.events()?)?;
+        }
+        drop(bulk);
+        for daemon in &mut daemons {
+            ensure!(daemon.stop(Signal::SIGTERM)?.success(), "viplane did not stop cleanly");
+        }
         Ok(())
+    }
+
+    fn keep(&mut self, scenario: Scenario, events: &[Value]) -> Result<()> {
+        let device = &events[0]["devices"][0];
+        (self.shaper, self.ingress_hook) =
+            (device["shaper"].clone(), device["ingress_hook"].clone());
+        events.iter().try_for_each(|event| self.recording.add(event, Some(scenario.name())))
     }
 }
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (megabytes, link) = (STEP.bytes as f64 / 1e6, self.link_rate_bps);
-        writeln!(
-            f,
-            "A {megabytes} MB all-reduce and a checkpoint of {STREAMS} streams share a {link} link.\n"
-        )?;
-        writeln!(
-            f,
-            "{:24}{:>11}{:>11}{:>12}{:>16}{:>10}",
-            "", "median", "p95", "times idle", "checkpoint", "link use"
-        )?;
-        for Run { phase, allreduce, times_idle, link_use, checkpoint_bps } in &self.runs {
-            let Spread { median_ms, p95_ms, .. } = allreduce;
-            let checkpoint =
-                if *phase == Phase::Idle { "-".into() } else { checkpoint_bps.to_string() };
-            let (name, percent) = (phase.description(), link_use * 100.0);
-            writeln!(
+        writeln!(f, "A {megabytes} MB all-reduce and {STREAMS} bulk streams share a {link} link.")?;
+        let row = |f: &mut fmt::Formatter<'_>,
+                   [name, median, p95, times, bulk, used]: [&str; 6]| {
+            writeln!(f, "  {name:23}{median:>11}{p95:>11}{times:>12}{bulk:>15}{used:>10}")
+        };
+        for run in &self.runs {
+            if run.phase == Phase::Idle {
+                writeln!(f, "\n{}: {}", run.scenario.name(), run.scenario.description())?;
+                row(f, ["", "median", "p95", "times idle", "bulk", "link use"])?;
+            }
+            row(
                 f,
-                "{name:24}{median_ms:>8.1} ms{p95_ms:>8.1} ms{times_idle:>12.2}{checkpoint:>16}{percent:>9.0}%"
+                [
+                    run.phase.description(),
+                    &format!("{:.1} ms", run.allreduce.median_ms),
+                    &format!("{:.1} ms", run.allreduce.p95_ms),
+                    &format!("{:.2}", run.times_idle),
+                    &if run.phase == Phase::Idle { "-".into() } else { run.bulk_bps.to_string() },
+                    &format!("{:.0}%", run.link_use * 100.0),
+                ],
             )?;
         }
         let [shaper, hook] =

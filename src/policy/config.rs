@@ -24,6 +24,8 @@ pub struct Config {
     pub shaper: ShaperChoice,
     pub xdp: XdpChoice,
     pub observe: bool,
+    /// The cgroup whose connections ask for ECN.
+    pub negotiate_ecn: Option<PathBuf>,
     pub lanes: Lanes,
     pub rules: RuleTable,
     pub tunables: Tunables,
@@ -31,6 +33,7 @@ pub struct Config {
     file: PathBuf,
     lane_lines: PerLane<Option<usize>>,
     iface_line: Option<usize>,
+    negotiate_ecn_line: Option<usize>,
 }
 
 #[derive(Default, Deserialize)]
@@ -43,6 +46,7 @@ struct Document {
     shaper: ShaperChoice,
     xdp: XdpChoice,
     observe: bool,
+    negotiate_ecn: Option<PathBuf>,
     lanes: LaneTables,
     rule: Vec<Spanned<Rule>>,
     tuning: Tunables,
@@ -83,6 +87,7 @@ impl Config {
         let mut root = DeTable::parse(text).map_err(toml_error)?;
         lower_case_lane_names(root.get_mut());
         let key_line = |table, key| key_offset(root.get_ref(), table, key).map(line);
+        let top_line = |key| root.get_ref().get(key).map(|value| line(value.span().start));
         let document =
             Document::deserialize(toml::Deserializer::from(root.clone())).map_err(toml_error)?;
 
@@ -107,19 +112,35 @@ impl Config {
             shaper: document.shaper,
             xdp: document.xdp,
             observe: document.observe,
+            negotiate_ecn: document.negotiate_ecn,
             lanes: Lanes(PerLane { vip, standard, bulk }),
             rules: RuleTable::compile(rules).map_err(rule_error)?,
             tunables,
             file: file.to_owned(),
             lane_lines: PerLane::from_fn(|lane| key_line("lanes", lane.name())),
-            iface_line: root.get_ref().get("iface").map(|value| line(value.span().start)),
+            iface_line: top_line("iface"),
+            negotiate_ecn_line: top_line("negotiate_ecn"),
         };
         config.check_lanes(None)?;
         Ok(config)
     }
 
+    /// Takes the running config's values for such settings, and returns whether any differed.
+    pub fn keep_what_needs_a_restart(&mut self, running: &Self) -> bool {
+        let fixed = |of: &Self| {
+            (of.ifaces.clone(), of.shaper, of.xdp, of.observe, of.negotiate_ecn.clone())
+        };
+        let differed = fixed(self) != fixed(running);
+        (self.ifaces, self.shaper, self.xdp, self.observe, self.negotiate_ecn) = fixed(running);
+        differed
+    }
+
     pub fn iface_error(&self, problem: impl std::fmt::Display) -> ConfigError {
         ConfigError::new(&self.file, self.iface_line, problem)
+    }
+
+    pub fn negotiate_ecn_error(&self, problem: impl std::fmt::Display) -> ConfigError {
+        ConfigError::new(&self.file, self.negotiate_ecn_line, problem)
     }
 
     pub fn check_lanes(&self, link: Option<Rate>) -> Result<(), ConfigError> {

@@ -1,6 +1,6 @@
 use std::net::IpAddr;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{LinkRate, Traffic};
 use crate::control::Decision;
@@ -85,7 +85,7 @@ pub struct ReadyDevice {
     pub link: LinkRate,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct BurstForecast {
     /// How much later than forecast the burst began. Negative: earlier.
     pub late_ms: f64,

@@ -1,6 +1,7 @@
 //! What viplane says: events and status, as JSON and as tables. Fields are added, never changed.
 
 mod event;
+pub mod page;
 mod stats;
 mod status;
 

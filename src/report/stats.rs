@@ -106,8 +106,12 @@ impl Traffic {
         }
     }
 
-    /// The same rates and delays, with the counts brought up to date.
-    pub fn with_counts(&self, totals: &Totals) -> Self {
+    /// The same rates and delays, with the counts and the capacity of this moment.
+    pub fn brought_up_to_date(
+        &self,
+        totals: &Totals,
+        capacity: PerDirection<Option<Rate>>,
+    ) -> Self {
         let counts = Self::between(totals, totals, Duration::ZERO, PerDirection::default());
         let merged = |counts: &PerLane<LaneStats>, rates: &PerLane<LaneStats>| {
             PerLane::from_fn(|lane| {
@@ -119,7 +123,10 @@ impl Traffic {
             interval_ms: self.interval_ms,
             egress: merged(&counts.egress, &self.egress),
             ingress: merged(&counts.ingress, &self.ingress),
-            fabric: self.fabric,
+            fabric: PerDirection::from_fn(|way| Fabric {
+                capacity_bps: capacity[way],
+                ..self.fabric[way]
+            }),
             counters: totals.counters,
         }
     }
