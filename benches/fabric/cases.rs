@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use viplane::lab::{Collective, Daemon, Side, Step, Transfer};
 use viplane::policy::Rate;
 
-use crate::rig::{Rig, STREAMS};
+use crate::rig::{MEASURED, Rig, STREAMS};
 use crate::workloads::run_lines;
 
 type Figures = Vec<(String, f64)>;
@@ -63,7 +63,11 @@ impl Case {
 
 fn alone(rig: &Rig, config: &str) -> Result<f64> {
     let _daemon = rig.viplane(&rig.node, Some(rig.rate), config)?;
-    Ok(rig.shares([&rig.checkpoint(&rig.node)?], 1.0)[0])
+    let _checkpoint = rig.checkpoint(&rig.node)?;
+    sleep(Duration::from_secs(1));
+    let mut meter = rig.fabric.meter(Side::Near)?;
+    sleep(MEASURED);
+    meter.link_use()
 }
 
 /// With no link rate stated.

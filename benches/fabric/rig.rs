@@ -9,7 +9,7 @@ use viplane::lab::{Daemon, Fabric, Host, Link, Side, Transfer};
 use viplane::policy::Rate;
 
 pub const STREAMS: usize = 8;
-const MEASURED: Duration = Duration::from_millis(2200);
+pub const MEASURED: Duration = Duration::from_millis(2200);
 /// What TCP over IPv4 delivers of a full frame.
 const PAYLOAD_SHARE: f64 = 1448.0 / 1514.0;
 

@@ -17,7 +17,8 @@ const volatile __u64 capped_bytes_per_s;
 
 __u64 next_departure_ns;
 
-/* XDP changes how a veth behaves, so a run without viplane carries this to compare like with like. */
+/* XDP changes how a veth behaves, so a run without viplane carries this to compare like with like.
+ */
 SEC("xdp")
 int baseline_pass(struct xdp_md *ctx __attribute__((unused)))
 {
@@ -32,8 +33,9 @@ int baseline_cap(struct __sk_buff *skb)
 	struct tcphdr *tcp = (void *)(ip + 1);
 	__u64 depart;
 
-	if (skb->protocol != bpf_htons(ETH_P_IP) || (void *)(tcp + 1) > (void *)(long)skb->data_end ||
-	    ip->protocol != IPPROTO_TCP || tcp->dest != bpf_htons(capped_port))
+	if (skb->protocol != bpf_htons(ETH_P_IP) ||
+	    (void *)(tcp + 1) > (void *)(long)skb->data_end || ip->protocol != IPPROTO_TCP ||
+	    tcp->dest != bpf_htons(capped_port))
 		return TC_NEXT;
 
 	depart = max_u64(next_departure_ns, bpf_ktime_get_ns());

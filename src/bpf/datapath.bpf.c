@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * The three hooks of one device, and one for a cgroup that ecn.h explains. Both TC programs are always attached. With XDP, that program
- * classifies and meters what arrives, and TC ingress only follows TCP: changing a packet is safe
- * there, where the kernel knows whether the checksum is still to be filled in.
+ * The three hooks of one device, and one for a cgroup that ecn.h explains. Both TC programs are
+ * always attached. With XDP, that program classifies and meters what arrives, and TC ingress only
+ * follows TCP: changing a packet is safe there, where the kernel knows whether the checksum is
+ * still to be filled in.
  */
 #include "classify.h"
 #include "ecn.h"
@@ -124,7 +125,8 @@ int viplane_ingress(struct __sk_buff *skb)
 
 	now = read_clock();
 	frame = skb_frame(skb);
-	flow = xdp_classifies() ? bpf_map_lookup_elem(&flows, &pkt.key) : receive(&frame, &pkt, now);
+	flow = xdp_classifies() ? bpf_map_lookup_elem(&flows, &pkt.key) :
+				  receive(&frame, &pkt, now);
 	if (!flow || !pkt.is_tcp)
 		return TC_NEXT;
 

@@ -50,8 +50,8 @@ __noinline int make_syn_plain(struct __sk_buff *skb, const struct packet *pkt)
 	/* Both versions keep the field in their first two bytes. */
 	is_ipv4 = bpf_ntohs(from) >> 12 == 4;
 	to = from & ~(is_ipv4 ? bpf_htons(ECN_CE) : bpf_htons(ECN_CE << 4));
-	if (is_ipv4 && bpf_l3_csum_replace(skb, pkt->l3_offset + offsetof(struct iphdr, check), from,
-					   to, sizeof(to)))
+	if (is_ipv4 && bpf_l3_csum_replace(skb, pkt->l3_offset + offsetof(struct iphdr, check),
+					   from, to, sizeof(to)))
 		return 0;
 	bpf_skb_store_bytes(skb, pkt->l3_offset, &to, sizeof(to), 0);
 	return 0;

@@ -40,7 +40,8 @@
 
 struct round_trip {
 	__u64 now_ns;
-	/* From the hook to the answer, and the part of that which the data spent in our own queue. */
+	/* From the hook to the answer, and the part of that which the data spent in our own queue.
+	 */
 	__u64 total_ns;
 	__u64 held_ns;
 	/* The base must never be too low, so it is not corrected by an estimate. */
@@ -157,8 +158,9 @@ static __always_inline void judge_congestion(struct flight *flight, const struct
 		flight->window_bytes = lane->flow_least_bytes;
 }
 
-static __always_inline struct verdict
-end_round_trip(struct flight *flight, const struct schedule *lane, const struct round_trip *trip)
+static __always_inline struct verdict end_round_trip(struct flight *flight,
+						     const struct schedule *lane,
+						     const struct round_trip *trip)
 {
 	struct verdict out = { .tells_queue = !flight->in_siding, .yielded = flight->in_siding };
 	__u64 queue;

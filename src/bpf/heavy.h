@@ -38,7 +38,8 @@ static __always_inline bool is_tunnel_port(__u16 port)
 static __always_inline bool may_be_demoted(const struct packet *pkt)
 {
 	if (pkt->key.protocol == IPPROTO_UDP && !pkt->is_later_fragment)
-		return !is_tunnel_port(pkt->key.local_port) && !is_tunnel_port(pkt->key.remote_port);
+		return !is_tunnel_port(pkt->key.local_port) &&
+		       !is_tunnel_port(pkt->key.remote_port);
 	return pkt->is_tcp;
 }
 

@@ -106,10 +106,12 @@ struct stream {
 	/* One round trip at a time is timed. 0: none is. */
 	__u64 timed_since_ns;
 	__u32 timed_held_ns;
-	/* What ends it: egress, the ACK of this; ingress, data beyond this, or a later timestamp. */
+	/* What ends it: egress, the ACK of this; ingress, data beyond this, or a later timestamp.
+	 */
 	__u32 timed_seq;
 	__u32 timed_timestamp;
-	__u32 timed_acked_seq;
+	/* Where the bytes that it delivers are counted from. */
+	__u32 counted_seq;
 	__u32 initial_seq;
 	__u32 sent_seq;
 	__u32 acked_seq;
@@ -215,7 +217,8 @@ struct schedule {
 	__u64 limit_ns;
 	/* Lanes under HTB: the queueing delay, which only the qdisc knows. */
 	__u64 measured_queue_ns;
-	/* Lanes: the queue that TCP flows aim at, and their least window. 0 leaves windows alone. */
+	/* Lanes: the queue that TCP flows aim at, and their least window. 0 leaves windows alone.
+	 */
 	__u64 flow_target_ns;
 	__u64 flow_least_bytes;
 	/* Lanes: what turns the monotonic clock into the wall clock, which nodes share. */
@@ -276,7 +279,8 @@ struct lane_meter {
 	/* Round trips that tell of the fabric, and their queueing delay there. */
 	__u64 round_trips;
 	__u64 fabric_queue_ns;
-	/* ECN marks that are not ours, or their echoes; retransmissions, or holes in what arrives. */
+	/* ECN marks that are not ours, or their echoes; retransmissions, or holes in what arrives.
+	 */
 	__u64 fabric_marks;
 	__u64 losses;
 };

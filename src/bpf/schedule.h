@@ -52,7 +52,8 @@ struct request {
 	__u32 dither;
 	/* From a flow that sends little, and so may skip the queue. */
 	__u32 light;
-	/* A bare ACK. It takes next to none of this link, and holding it would slow the other way. */
+	/* A bare ACK. It takes next to none of this link, and holding it would slow the other way.
+	 */
 	__u32 ack;
 	/* Nothing tells the sender to slow down, so it gets a quarter of the queue. */
 	__u32 unresponsive;
@@ -178,8 +179,7 @@ static __always_inline __u64 hold_until(struct account link, __u64 now)
 /* Whether a burst has the link, or is about to. A floor that is due is served regardless. */
 static __always_inline int must_yield(struct account link, const struct schedule *lane, __u64 now)
 {
-	return !lane->floor_cost &&
-	       (hold_until(link, now) > now || after_windows(link, now) > now);
+	return !lane->floor_cost && (hold_until(link, now) > now || after_windows(link, now) > now);
 }
 
 /* When a flight of `req->bytes` may leave the siding. 0: it is shut or full. */

@@ -16,7 +16,8 @@
 #define USEC_PER_TIMESTAMP_TICK (TIMESTAMP_TICK_NS / NSEC_PER_USEC)
 
 struct departure {
-	/* When the packet joins our queue, after its own pacing and any burst, and its wait there. */
+	/* When the packet joins our queue, after its own pacing and any burst, and its wait there.
+	 */
 	__u64 due_ns;
 	__u64 held_ns;
 };
@@ -36,7 +37,6 @@ static __always_inline void start_timing(struct stream *stream, __u32 until_seq,
 					 const struct departure *departure)
 {
 	stream->timed_seq = until_seq;
-	stream->timed_acked_seq = stream->acked_seq;
 	stream->timed_held_ns = departure->held_ns;
 	WRITE_ONCE(stream->timed_since_ns, departure->due_ns);
 }
@@ -45,7 +45,7 @@ static __always_inline void start_timing(struct stream *stream, __u32 until_seq,
 static __always_inline bool advance(struct stream *stream, const struct packet *pkt)
 {
 	if (!stream->knows_seq) {
-		stream->sent_seq = stream->acked_seq = pkt->seq;
+		stream->sent_seq = stream->acked_seq = stream->counted_seq = pkt->seq;
 		stream->knows_seq = true;
 	}
 	if (!seq_after(end_seq(pkt), stream->sent_seq))
@@ -82,7 +82,8 @@ __noinline int finish_timing(struct stream *stream, enum direction dir, enum lan
 	verdict = end_round_trip(&stream->flight, lane.schedule, trip);
 	meter->yields += verdict.yielded;
 
-	/* HTB does not say how long a burst held a packet, and a lone segment's ACK may be delayed. */
+	/* HTB does not say how long a burst held a packet, and a lone segment's ACK may be delayed.
+	 */
 	if ((shaper == SHAPER_HTB && dir == DIR_EGRESS && id != LANE_VIP &&
 	     burst_is_live(link, since)) ||
 	    !verdict.tells_queue || trip->delivered_bytes <= 2 * DATA_PAYLOAD_BYTES)
@@ -115,7 +116,7 @@ static __always_inline void track_ack(struct flow *flow, const struct packet *pk
 	}
 	if (!since || seq_after(out->timed_seq, pkt->ack_seq))
 		return;
-	trip.delivered_bytes = out->acked_seq - out->timed_acked_seq;
+	trip.delivered_bytes = out->acked_seq - out->counted_seq;
 	trip.one_way_us = pkt->timestamp * USEC_PER_TIMESTAMP_TICK - since / NSEC_PER_USEC;
 	finish_timing(out, DIR_EGRESS, flow->lane, &trip);
 }
@@ -142,7 +143,8 @@ static __always_inline void track_data(struct flow *flow, const struct packet *p
 	/* The handshake, which the other stream timed, may have seen the path emptier. */
 	if (!in->flight.base_rtt_ns)
 		in->flight.base_rtt_ns = flow->streams[DIR_EGRESS].flight.base_rtt_ns;
-	trip.delivered_bytes = in->sent_seq - in->timed_acked_seq;
+	trip.delivered_bytes = in->sent_seq - in->counted_seq;
+	in->counted_seq = in->sent_seq;
 	trip.one_way_us = now / NSEC_PER_USEC - pkt->timestamp * USEC_PER_TIMESTAMP_TICK;
 	finish_timing(in, DIR_INGRESS, flow->lane, &trip);
 }
@@ -192,6 +194,7 @@ __noinline int track_sent(struct flow *flow, const struct packet *pkt,
 			lane_meter(cpu, DIR_EGRESS, flow->lane)->losses++;
 		}
 	} else if (!out->timed_since_ns) {
+		out->counted_seq = out->acked_seq;
 		start_timing(out, out->sent_seq, departure);
 	}
 	return 0;

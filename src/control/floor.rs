@@ -12,6 +12,8 @@ use crate::policy::Rate;
 const MAX_CREDIT_SECS: f64 = 0.3;
 /// Enough for one flow to have the floor behind a queue of this length.
 const MAX_QUEUE: Duration = Duration::from_millis(100);
+/// The credit swings by a tenth of a second or more, which must not take a second's average below.
+const MARGIN: f64 = 1.15;
 const WINDOW_DOUBLING_SECS: f64 = 0.03;
 const RATE_MEMORY_SECS: f64 = 0.02;
 
@@ -48,6 +50,7 @@ impl FloorAccount {
         elapsed: Duration,
         usual: u64,
     ) -> Due {
+        let floor = floor.scaled(MARGIN);
         let (earned, elapsed) = (floor.time_for(sent_bytes).as_secs_f64(), elapsed.as_secs_f64());
         // A lane that asks for nothing is owed nothing.
         let owed = if restrained { elapsed } else { -elapsed };

@@ -154,7 +154,8 @@ impl Precedents {
             self.gaps.iter().map(cost).sum::<Duration>() / self.gaps.len() as u32
         };
         let (cost, clear) = self.gaps.iter().map(|&clear| (cost_of(clear), clear)).min()?;
-        (self.gaps.len() >= MIN_PRECEDENTS_TO_CLEAR && cost < committed).then_some(clear)
+        // The winner always fits its own precedent, so a small gain is only luck.
+        (self.gaps.len() >= MIN_PRECEDENTS_TO_CLEAR && cost < committed * 3 / 4).then_some(clear)
     }
 }
 

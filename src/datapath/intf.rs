@@ -17,7 +17,7 @@ macro_rules! plain {
     };
 }
 plain!(flow_key, flow, flow_event, shared, switches, plan, budget, meters);
-plain!(peer_key, scopes, port_key, rule_match, __sk_buff);
+plain!(peer_key, scopes, port_key, rule_match);
 
 // Policy cannot see this file, so it has its own copies of these.
 const _: () = {

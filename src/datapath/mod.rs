@@ -24,4 +24,4 @@ pub use programs::{Hook, LoadOptions, Programs, Tables};
 pub use rules::RuleMaps;
 pub use schedule::{LEASE, Schedules};
 pub use shaper::ShaperKind;
-pub use sys::{TestRun, attach_xdp, test_run};
+pub use sys::{Skb, TestRun, attach_xdp, test_run};

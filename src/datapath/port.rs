@@ -17,7 +17,7 @@ use super::{
 };
 use crate::control::{Plan, Sample, Time};
 use crate::host::qdisc;
-use crate::host::{Change, Device, Journal, Netlink, ROOT_HANDLE, bpffs};
+use crate::host::{Change, Device, Journal, Netlink, ROOT_HANDLE, bpffs, wall_offset_nanos};
 use crate::policy::{PerDirection, Rate, ShaperChoice, XdpChoice};
 
 #[derive(Clone, Copy, Debug)]
@@ -210,7 +210,12 @@ impl Port {
         if let Some(htb) = &mut self.htb {
             htb.apply(netlink, plan)?;
         }
-        self.programs.schedules.publish(plan, now, &self.sampler.measured_queues);
+        self.programs.schedules.publish(
+            plan,
+            now,
+            wall_offset_nanos(),
+            &self.sampler.measured_queues,
+        );
         self.plan.clone_from(&plan.egress);
         Ok(())
     }

@@ -2,12 +2,11 @@
 
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use super::intf::{self, budget_id, limit};
 use super::mapped::MappedArray;
 use crate::control::{Burst, LanePlan, Plan, Time};
-use crate::host::monotonic_nanos;
 use crate::policy::{Direction, Lane, PerDirection, PerLane, Rate};
 
 /// After this long without word from the daemon, the kernel keeps only floors and ceilings.
@@ -38,10 +37,14 @@ impl Schedules {
     }
 
     /// `queues` is the egress lanes' queueing delay, where only the qdisc knows it.
-    pub fn publish(&self, plans: &PerDirection<Plan>, now: Time, queues: &PerLane<Duration>) {
+    pub fn publish(
+        &self,
+        plans: &PerDirection<Plan>,
+        now: Time,
+        wall_offset_ns: u64,
+        queues: &PerLane<Duration>,
+    ) {
         let lease_end_ns = (now + LEASE).nanos();
-        let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let wall_offset_ns = nanos(wall).wrapping_sub(monotonic_nanos());
         for direction in Direction::ALL {
             let mut schedules = schedules(&plans[direction]);
             for lane in Lane::ALL.into_iter().filter(|_| direction == Direction::Egress) {

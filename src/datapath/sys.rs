@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -78,6 +79,14 @@ pub fn open_pin(path: &Path) -> io::Result<OwnedFd> {
     new_fd(unsafe { bpf::bpf_obj_get(path.as_ptr()) })
 }
 
+/// What a test may set of a packet's `__sk_buff`, and read back.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Skb {
+    pub tstamp: u64,
+    pub priority: u32,
+    pub wire_len: u32,
+}
+
 #[derive(Debug)]
 pub struct TestRun {
     pub verdict: i32,
@@ -89,7 +98,7 @@ pub struct TestRun {
 pub fn test_run(
     program: BorrowedFd<'_>,
     frame: &[u8],
-    skb: Option<&mut __sk_buff>,
+    skb: Option<&mut Skb>,
 ) -> io::Result<TestRun> {
     let mut out = vec![0; frame.len()];
     let mut options = bpf::bpf_test_run_opts {
@@ -100,14 +109,22 @@ pub fn test_run(
         data_size_out: out.len() as u32,
         ..Default::default()
     };
-    if let Some(skb) = skb {
-        options.ctx_out = std::ptr::from_mut(skb).cast();
+    // The kernel refuses a context whose padding is not zero.
+    let mut memory = MaybeUninit::<__sk_buff>::zeroed();
+    // SAFETY: it holds only integers and pointers, for which zero is a valid value.
+    let context = unsafe { memory.assume_init_mut() };
+    if let Some(&mut Skb { tstamp, priority, wire_len }) = skb {
+        (context.tstamp, context.priority, context.wire_len) = (tstamp, priority, wire_len);
+        options.ctx_out = std::ptr::from_mut(context).cast();
         options.ctx_in = options.ctx_out;
         options.ctx_size_in = size_of::<__sk_buff>() as u32;
         options.ctx_size_out = options.ctx_size_in;
     }
     // SAFETY: each buffer is given with its size and outlives the call.
     checked(unsafe { bpf::bpf_prog_test_run_opts(program.as_raw_fd(), &mut options) })?;
+    if let Some(skb) = skb {
+        (skb.tstamp, skb.priority) = (context.tstamp, context.priority);
+    }
     out.truncate(options.data_size_out as usize);
     let duration = Duration::from_nanos(options.duration.into());
     Ok(TestRun { verdict: options.retval as i32, frame: out, duration })

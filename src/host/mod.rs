@@ -15,7 +15,7 @@ pub mod qdisc;
 mod run_dir;
 
 pub use change::{Change, FILTER_HANDLE, FILTER_PRIORITY, ROOT_HANDLE};
-pub use clock::monotonic_nanos;
+pub use clock::{monotonic_nanos, wall_offset_nanos};
 pub use device::Device;
 pub use device_lock::DeviceLock;
 pub use journal::Journal;

@@ -8,10 +8,12 @@
 //! host, as it does on a real network.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
+use nix::sys::socket::{Shutdown, shutdown};
 
 use super::wiring::{Plug, cable};
 use super::{LinkMeter, Netns};
@@ -144,6 +146,8 @@ impl Host {
                 .with_context(|| format!("cannot reach {address}"))
         })?;
         let ends = [client, listener.accept()?.0];
+        // A child that another thread has just forked would keep the port taken.
+        shutdown(listener.as_raw_fd(), Shutdown::Both)?;
         for end in &ends {
             end.set_nodelay(true)?;
             end.set_read_timeout(Some(IO_TIMEOUT))?;

@@ -1,0 +1,56 @@
+//! Rates and delays through fq and HTB. These run only under `scripts/guest --icount`, where the
+//! clock counts instructions and so no load on the machine can change them.
+
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+
+use viplane::lab::{Collective, Daemon, Host, Link, Requests, Scenario, Spread, Step, Transfer};
+use viplane::policy::Rate;
+
+const LINK: Link =
+    Link { rate: Rate::mbit(200), buffer_bytes: 1_500_000, congestion: Some("cubic") };
+const STEP: Step = Step { compute: Duration::from_millis(80), jitter: 0.05, bytes: 1_250_000 };
+const SECOND: Duration = Duration::from_secs(1);
+
+fn start(host: &Host, shaper: &str, config: &str) -> Daemon {
+    let program = Path::new(env!("CARGO_BIN_EXE_viplane"));
+    Daemon::configured(program, host, Some(LINK.rate), config, &["--shaper", shaper]).unwrap()
+}
+
+#[test]
+fn a_ceiling_holds_and_small_requests_pass_its_queue() {
+    for shaper in ["edt", "htb"] {
+        let stage = Scenario::Egress.stage(LINK, 2).unwrap();
+        let config = "[lanes.bulk]\nceiling = '25%'\n[[rule]]\nlane = 'bulk'\nport = 2049";
+        let _daemon = start(&stage.client, shaper, config);
+        let _checkpoint = Transfer::start(&stage.client, &stage.storage, 2049, 8).unwrap();
+        sleep(SECOND / 2);
+
+        let mut meter = stage.meter().unwrap();
+        let requests = Requests::start(&stage.client, &stage.storage).unwrap();
+        sleep(SECOND);
+        let share = meter.link_use().unwrap() / 0.25;
+        let request = Spread::of(requests.finish().unwrap()).unwrap();
+        assert!((0.98..1.02).contains(&share), "{shaper}: {share} of the ceiling");
+        assert!(request.p95_ms < 1.0, "{shaper}: {request:?}");
+    }
+}
+
+#[test]
+fn stamps_protect_a_collective_in_every_scenario() {
+    for scenario in Scenario::ALL {
+        let stage = scenario.stage(LINK, 2).unwrap();
+        let mut job = Collective::connect([&stage.ranks[0], &stage.ranks[1]], STEP, 1).unwrap();
+        let mut median = |time| Spread::of(job.run(time, || false).unwrap()).unwrap().median_ms;
+        let idle = median(SECOND);
+
+        let _daemon = start(&stage.client, "edt", "");
+        let [from, to] = stage.bulk_ends();
+        let _bulk = Transfer::start(from, to, 0, 8).unwrap();
+        median(SECOND);
+        let mut meter = stage.meter().unwrap();
+        let (times_idle, link_use) = (median(SECOND) / idle, meter.link_use().unwrap());
+        assert!(times_idle < 1.15 && link_use > 0.85, "{scenario:?}: {times_idle} at {link_use}");
+    }
+}

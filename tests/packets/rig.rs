@@ -1,0 +1,123 @@
+//! The programs, loaded but attached to nothing.
+
+use std::path::Path;
+use std::time::Duration;
+
+use viplane::control::{Controller, Plan, Sample, Settings, Time};
+use viplane::datapath::{
+    Hook, LoadOptions, Programs, RuleMaps, ShaperKind, Skb, Tables, Totals, test_run,
+};
+use viplane::policy::{Config, Direction, Lane, PerDirection, PerLane, Rate};
+
+use crate::frame::Frame;
+
+pub const TC_NEXT: i32 = -1;
+pub const TC_DROP: i32 = 2;
+pub const XDP_PASS: i32 = 2;
+pub const LINK: Rate = Rate::mbit(1000);
+pub const MS: Duration = Duration::from_millis(1);
+
+pub struct Rig {
+    pub programs: Programs,
+    pub tables: Tables,
+    /// Published again whenever the clock moves, as the daemon would.
+    pub plans: PerDirection<Plan>,
+    pub now: Time,
+    rules: RuleMaps,
+}
+
+pub struct Sent {
+    pub verdict: i32,
+    pub frame: Vec<u8>,
+    pub skb: Skb,
+    /// From now to the stamp.
+    pub delay: Duration,
+}
+
+impl Rig {
+    pub fn new(shaper: ShaperKind, config: &str) -> Self {
+        let options = LoadOptions {
+            ifindex: 1,
+            shaper,
+            has_ethernet: true,
+            with_xdp: true,
+            negotiates_ecn: true,
+            manual_clock: true,
+            flow_table_pin: None,
+        };
+        let (programs, tables) = Programs::load(&options, None).expect("these tests need root");
+        let (rules, now) = (tables.rules().unwrap(), Time::from_nanos(100_000_000_000));
+        let mut rig = Self { programs, tables, plans: PerDirection::default(), now, rules };
+        rig.configure(config);
+        rig
+    }
+
+    /// The link is `LINK` unless the config says otherwise.
+    pub fn configure(&mut self, config: &str) {
+        let config = Config::parse(Path::new("test.toml"), config).unwrap();
+        self.rules.install(&config.rules).unwrap();
+        let link_rate = config.link_rate.or(Some(LINK));
+        let mut controllers = PerDirection::from_fn(|direction| {
+            let Config { lanes, tunables, .. } = config;
+            Controller::new(Settings {
+                direction,
+                link_rate,
+                mtu: 1500,
+                commits_packets: true,
+                lanes,
+                tunables,
+            })
+        });
+        let fallback = PerDirection::from_fn(|way| controllers[way].fallback());
+        self.programs.schedules.set_fallback(&fallback, link_rate);
+        let sample = Sample { now: self.now, ..Sample::default() };
+        self.plans = PerDirection::from_fn(|way| controllers[way].step(&sample).plan);
+        self.advance(Duration::ZERO);
+    }
+
+    pub fn advance(&mut self, span: Duration) {
+        self.advance_with_no_daemon(span);
+        self.programs.schedules.publish(&self.plans, self.now, 0, &PerLane::default());
+    }
+
+    pub fn advance_with_no_daemon(&mut self, span: Duration) {
+        self.now = self.now + span;
+        self.programs.set_clock(self.now);
+    }
+
+    pub fn run(&self, hook: Hook, frame: &[u8], mut skb: Skb) -> Sent {
+        let context = (hook != Hook::Xdp).then_some(&mut skb);
+        let ran = test_run(self.programs.fd(hook).unwrap(), frame, context).unwrap();
+        let delay = Time::from_nanos(skb.tstamp) - self.now;
+        Sent { verdict: ran.verdict, frame: ran.frame, skb, delay }
+    }
+
+    pub fn send(&self, frame: &Frame) -> Sent {
+        self.run(Hook::Egress, &frame.bytes(), Skb::default())
+    }
+
+    /// As a GSO packet that takes this much of the link.
+    pub fn send_sized(&self, frame: &Frame, wire_len: u32) -> Sent {
+        self.run(Hook::Egress, &frame.bytes(), Skb { wire_len, ..Default::default() })
+    }
+
+    pub fn receive(&self, frame: &Frame) -> Sent {
+        self.run(Hook::Ingress, &frame.bytes(), Skb::default())
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.programs.totals().unwrap()
+    }
+
+    /// The lane that counts it. `outward` is turned round for the hooks that receive.
+    pub fn lane_at(&self, hook: Hook, outward: &Frame) -> Lane {
+        let (way, frame) = match hook {
+            Hook::Egress => (Direction::Egress, outward.clone()),
+            _ => (Direction::Ingress, outward.reversed()),
+        };
+        let before = self.totals().lanes[way];
+        self.run(hook, &frame.bytes(), Skb::default());
+        let after = self.totals().lanes[way];
+        Lane::ALL.into_iter().find(|&lane| after[lane].packets > before[lane].packets).unwrap()
+    }
+}

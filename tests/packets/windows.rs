@@ -1,0 +1,175 @@
+//! One bulk TCP connection, played a round trip at a time, in either direction.
+
+use std::time::Duration;
+
+use viplane::control::Time;
+use viplane::datapath::{LEASE, LaneTotals, ShaperKind};
+use viplane::policy::Direction::{self, Egress, Ingress};
+
+use crate::frame::{ACK, ECE, ETHERNET_BYTES, Frame, SYN};
+use crate::rig::{MS, Rig, Sent};
+
+const SCALE: u8 = 2;
+const OFFERED: u32 = 10_000 << SCALE;
+const SEGMENT: u32 = 1400;
+const LEAST: u32 = 3000;
+const BASE: Duration = Duration::from_micros(50);
+const NO_QUEUE: Duration = Duration::ZERO;
+
+struct Connection {
+    rig: Rig,
+    way: Direction,
+    sent: u32,
+    /// As the sender was last shown it.
+    window: u32,
+    signed: bool,
+    ack_flags: u8,
+    last_ack: Duration,
+}
+
+impl Connection {
+    fn open(way: Direction, shaper: ShaperKind, signed: bool) -> Self {
+        let rig = Rig::new(
+            shaper,
+            "[[rule]]\nlane = 'bulk'\nport = 2049\n[[rule]]\nlane = 'vip'\nport = 1",
+        );
+        // Sequence numbers wrap during the test.
+        let sent = u32::MAX - 100_000;
+        let mut connection =
+            Self { rig, way, sent, window: OFFERED, signed, ack_flags: ACK, last_ack: NO_QUEUE };
+        let options =
+            [&[1, 3, 3, SCALE], &connection.frame(Time::default()).options[12..]].concat();
+        let syn = Frame { flags: SYN, seq: sent - 1, options, ..connection.frame(Time::default()) };
+        connection.pass(&syn, true);
+        connection.rig.advance(BASE / 2);
+        connection.pass(&Frame { flags: SYN | ACK, seq: 0, ack_seq: sent, ..syn }, false);
+        connection.rig.advance(BASE / 2);
+        connection.trips(20, NO_QUEUE, NO_QUEUE);
+        connection
+    }
+
+    /// With the timestamp of the moment when it was made.
+    fn frame(&self, made: Time) -> Frame {
+        let timestamp = (made.nanos() / 1_000_000) as u32;
+        let mut options = [[1, 1, 8, 10], timestamp.to_be_bytes(), [0; 4]].concat();
+        if self.signed {
+            options.extend([&[1, 1, 19, 18][..], &[0; 16]].concat());
+        }
+        Frame { window: (OFFERED >> SCALE) as u16, options, ..Frame::to("10.1.0.2:2049") }
+    }
+
+    /// Checks that nothing but the window changed, and that the checksum followed it.
+    fn pass(&self, frame: &Frame, from_sender: bool) -> (Sent, u16) {
+        let leaves = from_sender == (self.way == Egress);
+        let frame = if leaves { frame.clone() } else { frame.reversed() };
+        let sent = if leaves { self.rig.send(&frame) } else { self.rig.receive(&frame) };
+        let at = ETHERNET_BYTES + 20 + 14;
+        let window = u16::from_be_bytes([sent.frame[at], sent.frame[at + 1]]);
+        assert_eq!(sent.frame, Frame { window, ..frame }.bytes());
+        (sent, window)
+    }
+
+    /// The sender fills its window in each. Returns the last window.
+    fn trips(&mut self, count: usize, forward: Duration, back: Duration) -> u32 {
+        for _ in 0..count {
+            let (edge, made) = (self.sent.wrapping_add(self.window), self.rig.now);
+            if self.way == Ingress {
+                self.rig.advance(BASE / 2 + forward);
+            }
+            let mut held = NO_QUEUE;
+            for _ in 0..self.window / SEGMENT {
+                let data = Frame { seq: self.sent, ..self.frame(made) };
+                held = self.pass(&data.carrying(vec![1; SEGMENT as usize]), true).0.delay;
+                self.sent = self.sent.wrapping_add(SEGMENT);
+            }
+            let made = made + held + BASE / 2 + forward;
+            if self.way == Egress {
+                self.rig.advance(held + BASE + forward + back);
+            }
+            let ack = Frame { ack_seq: self.sent, flags: self.ack_flags, ..self.frame(made) };
+            let (sent, window) = self.pass(&ack, false);
+            (self.window, self.last_ack) = (u32::from(window) << SCALE, sent.delay);
+            if self.way == Ingress {
+                self.rig.advance(sent.delay + BASE / 2 + back);
+            }
+
+            let moved = self.sent.wrapping_add(self.window).wrapping_sub(edge) as i32;
+            assert!(moved > -(1 << SCALE), "the window's edge moved back");
+            assert!((2 * SEGMENT..=OFFERED).contains(&self.window), "a window of {}", self.window);
+        }
+        self.window
+    }
+
+    fn totals(&self) -> LaneTotals {
+        self.rig.totals().lanes[self.way].bulk
+    }
+}
+
+fn each_way(test: impl Fn(Connection)) {
+    for way in [Egress, Ingress] {
+        test(Connection::open(way, ShaperKind::Edt, false));
+    }
+}
+
+#[test]
+fn the_window_gives_way_to_a_queue_and_comes_back() {
+    each_way(|mut connection| {
+        assert_eq!(connection.window, OFFERED);
+        assert_eq!(connection.trips(6, MS * 5, NO_QUEUE), LEAST);
+        assert!(connection.totals().fabric_queue_ns > 4_000_000);
+        assert_eq!(connection.trips(100, NO_QUEUE, NO_QUEUE), OFFERED);
+    });
+}
+
+#[test]
+fn a_queue_on_the_way_back_is_no_reason_to_yield() {
+    each_way(|mut connection| assert_eq!(connection.trips(20, NO_QUEUE, MS * 5), OFFERED));
+}
+
+#[test]
+fn a_queue_that_never_answers_becomes_the_base() {
+    each_way(|mut connection| {
+        let end = connection.rig.now + Duration::from_secs(5);
+        while connection.rig.now < end {
+            connection.trips(1, MS * 20, NO_QUEUE);
+        }
+        assert_eq!(connection.trips(20, MS * 20, NO_QUEUE), OFFERED);
+    });
+}
+
+#[test]
+fn a_burst_that_arrives_holds_a_reads_acks() {
+    let mut connection = Connection::open(Ingress, ShaperKind::Edt, false);
+    connection.rig.plans.ingress.expected_burst_bytes = 10_000_000;
+    connection.rig.advance(NO_QUEUE);
+    connection.rig.receive(&Frame::to("10.1.0.3:1").carrying(vec![1; 1400]).reversed());
+    assert_eq!(connection.trips(2, NO_QUEUE, NO_QUEUE), LEAST);
+    assert!(connection.last_ack > MS, "{:?}", connection.last_ack);
+}
+
+#[test]
+fn the_fabrics_marks_lower_the_window() {
+    let mut connection = Connection::open(Egress, ShaperKind::Edt, false);
+    connection.ack_flags |= ECE;
+    assert!(connection.trips(30, NO_QUEUE, NO_QUEUE) < OFFERED / 4);
+    assert_eq!(connection.totals().fabric_marks, 30);
+}
+
+#[test]
+fn the_window_opens_when_the_lease_runs_out() {
+    each_way(|mut connection| {
+        assert_eq!(connection.trips(6, MS * 5, NO_QUEUE), LEAST);
+        connection.rig.advance_with_no_daemon(LEASE);
+        let ack = Frame { ack_seq: connection.sent, ..connection.frame(connection.rig.now) };
+        assert_eq!(connection.pass(&ack, false).1, ack.window);
+    });
+}
+
+#[test]
+fn a_signed_or_observed_connection_keeps_its_window() {
+    for (shaper, signed) in [(ShaperKind::Edt, true), (ShaperKind::None, false)] {
+        for way in [Egress, Ingress] {
+            assert_eq!(Connection::open(way, shaper, signed).trips(6, MS * 5, NO_QUEUE), OFFERED);
+        }
+    }
+}

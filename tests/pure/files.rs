@@ -1,0 +1,105 @@
+//! `check` and `report`, as a user runs them.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+const EVENTS: &str = include_str!("../data/events-v1.jsonl");
+
+/// The exit code and stderr. Neither command prints anything on stdout.
+fn viplane(folder: &Path, arguments: &str) -> (i32, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_viplane"));
+    let output = command.current_dir(folder).args(arguments.split(' ')).output().unwrap();
+    assert_eq!(output.stdout, b"");
+    (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+fn report(events: &str) -> (i32, String, String) {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("e.jsonl"), events).unwrap();
+    fs::write(folder.path().join("r.html"), "the old page").unwrap();
+    let (code, said) = viplane(folder.path(), "report e.jsonl -o r.html");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    (code, said, fs::read_to_string(folder.path().join("r.html")).unwrap())
+}
+
+#[test]
+fn check_names_the_file_and_the_line() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("good.toml"), "[[rule]]\nlane = 'bulk'\nport = 2049").unwrap();
+    fs::write(folder.path().join("bad.toml"), "\n[lanes.bulk]\nflor = '5%'").unwrap();
+    for (arguments, code, text) in [
+        ("check good.toml", 0, "good.toml is valid"),
+        ("check --config good.toml", 0, "good.toml is valid"),
+        ("check bad.toml", 78, "bad.toml:3: unknown key \"flor\": did you mean \"floor\"?"),
+        ("check none.toml", 78, "none.toml: cannot read it"),
+        ("check .", 78, "cannot read it"),
+        ("check", 2, "required"),
+    ] {
+        let (exited, said) = viplane(folder.path(), arguments);
+        assert!(exited == code && said.contains(text), "{arguments}: {exited}, {said}");
+    }
+}
+
+#[test]
+fn every_config_in_the_docs_is_valid() {
+    let examples = include_str!("../../docs/config.md").split("```toml\n").skip(1);
+    let checked = examples.map(|example| {
+        let text = example.split("```").next().unwrap();
+        viplane::policy::Config::parse(Path::new("config.md"), text).unwrap();
+    });
+    assert!(checked.count() > 0);
+}
+
+#[test]
+fn a_version_1_stream_gives_a_page_that_needs_nothing_else() {
+    let (code, said, page) = report(EVENTS);
+    assert_eq!((code, said.as_str()), (0, ""));
+    assert_eq!(page.matches("<svg").count(), 6);
+    for name in ["capacity", "bulk", "vip", "in the fabric", "forecast length"] {
+        assert!(page.contains(&format!("\n{name}\n")), "no series is named {name}");
+    }
+    assert!(!page.contains("src=") && !page.contains("href=") && !page.contains("<script"));
+}
+
+#[test]
+fn the_page_is_the_same_however_the_stream_was_saved() {
+    let unknown = r#"{"v":1,"type":"new","time":"2026-01-01T00:00:00Z","host":"h","seq":9}"#;
+    for variant in [
+        EVENTS.replace('\n', "\r\n"),
+        format!("\u{feff}{EVENTS}\n\n"),
+        EVENTS.trim_end().into(),
+        format!("{EVENTS}{unknown}\n"),
+    ] {
+        assert_eq!(report(&variant), report(EVENTS));
+    }
+}
+
+#[test]
+fn a_torn_last_line_is_left_out_and_named() {
+    let (code, said, page) = report(&format!("{EVENTS}{}", &EVENTS[..40]));
+    assert_eq!((code, page), (0, report(EVENTS).2));
+    assert!(
+        said.contains(&format!("e.jsonl:{}: the last line", EVENTS.lines().count() + 1)),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_bad_stream_leaves_the_old_page() {
+    for (events, text) in [
+        (format!("\nhello\n{EVENTS}"), "e.jsonl:2: this is not a line of JSON"),
+        (EVENTS.replace("\"v\":1", "\"v\":2"), "e.jsonl:1: events of version 2 need a newer"),
+        ("{}\n".into(), "e.jsonl:1: this is not a viplane event"),
+        (String::new(), "holds no lane_stats or burst events"),
+    ] {
+        let (code, said, page) = report(&events);
+        assert!(code == 1 && said.contains(text) && page == "the old page", "{code}: {said}");
+    }
+}
+
+#[test]
+fn names_stay_plain_text() {
+    let (_, _, page) = report(&EVENTS.replace("\"e0\"", "\"<script>\""));
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script>"));
+}

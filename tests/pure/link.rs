@@ -1,0 +1,123 @@
+//! What must hold on any link, for any job.
+
+use std::time::Duration;
+
+use proptest::prelude::*;
+use viplane::control::{Controller, Time};
+use viplane::policy::{LaneSettings, Lanes, PerLane, Rate, RateSpec};
+
+use crate::simulator::{Job, Score, Simulator, settings};
+
+const START: Time = Time::from_nanos(1_000_000_000);
+
+fn simulator(
+    stated: Option<Rate>,
+    real: Rate,
+    bulk: LaneSettings,
+    job: Option<Job>,
+    flows: usize,
+) -> Simulator {
+    let lanes = Lanes(PerLane { bulk, ..Default::default() });
+    Simulator::new(Controller::new(settings(stated, lanes)), real, job, flows, START)
+}
+
+/// Its bursts keep the link for `busy_ms`.
+fn job(rate: Rate, busy_ms: u64, gap_ms: u64, jitter: f64, is_local: bool) -> Job {
+    let bytes = rate.bytes_in(Duration::from_millis(busy_ms));
+    Job { gap: Duration::from_millis(gap_ms), jitter, bytes, is_local }
+}
+
+fn slowdown(score: &Score, busy_ms: u64) -> f64 {
+    score.bursts[score.bursts.len() / 2].as_secs_f64() * 1000.0 / busy_ms as f64
+}
+
+fn rates() -> impl Strategy<Value = Rate> {
+    (400..2000_u64).prop_map(Rate::mbit)
+}
+
+proptest! {
+    #![proptest_config(crate::cases(16))]
+
+    #[test]
+    fn bursts_keep_their_speed_and_bulk_has_the_gaps(
+        real in rates(),
+        overstated in prop_oneof![Just(1.0), Just(2.0)],
+        is_local: bool,
+        (busy_ms, gap_ms, jitter) in (40..80_u64, 60..150_u64, 0.0..0.3),
+        flows in 1..12_usize,
+    ) {
+        let job = job(real, busy_ms, gap_ms, jitter, is_local);
+        let mut link = simulator(Some(real.scaled(overstated)), real, LaneSettings::default(), Some(job), flows);
+        link.run(1.5);
+        let score = link.run(2.0);
+        prop_assert!(slowdown(&score, busy_ms) < 1.10, "{score:?}");
+        prop_assert!(score.link_use > 0.85, "{score:?}");
+    }
+
+    #[test]
+    fn a_collective_that_never_pauses_leaves_bulk_its_floor(
+        rate in rates(),
+        share in 0.02..0.3,
+        is_local: bool,
+        flows in 1..12_usize,
+    ) {
+        let bulk = LaneSettings { floor: Some(RateSpec::Share(share)), ceiling: None };
+        let mut link = simulator(Some(rate), rate, bulk, Some(job(rate, 60_000, 0, 0.0, is_local)), flows);
+        link.run(1.0);
+        let had = link.run(3.0).bulk.share_of(rate);
+        prop_assert!(had > 0.9 * share, "bulk had {had}");
+        prop_assert!(!is_local || had < 1.5 * share, "bulk had {had}");
+    }
+
+    #[test]
+    fn a_ceiling_holds(rate in rates(), share in 0.005..0.9, flows in 1..32_usize) {
+        let bulk = LaneSettings { floor: None, ceiling: Some(RateSpec::Share(share)) };
+        let mut link = simulator(Some(rate), rate, bulk, None, flows);
+        link.run(1.0);
+        let had = link.run(2.0).bulk.share_of(rate.scaled(share));
+        prop_assert!((0.98..1.02).contains(&had), "bulk had {had} of its ceiling");
+    }
+
+    #[test]
+    fn bulk_takes_the_link_back_when_the_job_ends(rate in rates(), is_local: bool, flows in 1..12_usize) {
+        let job = job(rate, 50, 20, 0.0, is_local);
+        let mut link = simulator(Some(rate), rate, LaneSettings::default(), Some(job), flows);
+        link.run(1.5);
+        link.job = None;
+        link.run(0.5);
+        prop_assert!(link.run(1.0).link_use > 0.97);
+    }
+
+    #[test]
+    fn the_estimate_follows_the_fabric_and_then_stays(rate in rates(), flows in 1..12_usize) {
+        let mut link = simulator(None, rate, LaneSettings::default(), None, flows);
+        for share in [1.0, 0.5, 1.0] {
+            link.rate = rate.scaled(share);
+            link.run(1.5);
+            for _ in 0..5 {
+                link.run(0.1);
+                let ratio = link.controller.capacity().map(|estimate| estimate.share_of(link.rate));
+                prop_assert!(ratio.is_some_and(|ratio| (0.95..1.05).contains(&ratio)), "{ratio:?} at {share}");
+            }
+        }
+    }
+}
+
+#[test]
+fn forecasting_empties_the_queue_before_a_regular_burst() {
+    let rate = Rate::mbit(1000);
+    let slowdown = |forecast| {
+        let mut link = simulator(
+            Some(rate),
+            rate,
+            LaneSettings::default(),
+            Some(job(rate, 10, 50, 0.0, true)),
+            8,
+        );
+        link.controller.settings_mut().tunables.forecast = forecast;
+        link.run(1.5);
+        slowdown(&link.run(1.0), 10)
+    };
+    let (with, without) = (slowdown(true), slowdown(false));
+    assert!(with < 1.02 && without > with + 0.03, "{with} with, {without} without");
+}
