@@ -35,10 +35,11 @@ pub enum Control {
 }
 
 impl Control {
-    /// fq and CAKE are compared in the guest, whose kernel is known to have them.
+    /// fq and CAKE are compared in the guest, whose kernel is known to have them, and in the
+    /// one scenario that they address.
     pub fn suits(self, lab: Lab, scenario: Scenario) -> bool {
         !matches!(self, Self::FixedEdt | Self::Cake)
-            || (lab == Lab::Guest && scenario != Scenario::Ingress)
+            || (lab == Lab::Guest && scenario == Scenario::Egress)
     }
 
     pub fn has_bulk(self) -> bool {

@@ -90,15 +90,14 @@ fn run_lab(args: &Args, lab: Lab, mut done: impl FnMut(Trial)) -> Result<()> {
         for &ranks in args.ranks.iter().filter(|&&ranks| ranks == 2 || pytorch) {
             for &scenario in &args.scenario {
                 for congestion in &args.congestion {
-                    let controls = args.control.iter().filter(|c| c.suits(lab, scenario));
-                    cells.extend(controls.map(|&control| Cell {
-                        lab,
-                        work,
-                        ranks,
-                        scenario,
-                        congestion: congestion.clone(),
-                        control,
-                    }));
+                    let congestion = congestion.clone();
+                    let cell =
+                        Cell { lab, work, ranks, scenario, congestion, control: Control::None };
+                    for &control in args.control.iter().filter(|c| c.suits(lab, scenario)) {
+                        if !cells.contains(&cell.under(control)) {
+                            cells.push(cell.under(control));
+                        }
+                    }
                 }
             }
         }

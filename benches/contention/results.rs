@@ -43,10 +43,9 @@ impl Row {
     }
 
     fn of(trials: &[Trial], Trial { cell, shaper, .. }: &Trial) -> Self {
-        let under = |control| Cell { control, ..cell.clone() };
         let allreduce = |cell: &Cell| median(trials, cell, |trial| trial.allreduce.median_ms);
         let step = |cell: &Cell| median(trials, cell, |trial| trial.step_ms);
-        let over_idle = |ms: Option<f64>| Some(ms? / allreduce(&under(Control::Idle))?);
+        let over_idle = |ms: Option<f64>| Some(ms? / allreduce(&cell.under(Control::Idle))?);
         let uncontrolled = if cell.control.has_bulk() { Control::None } else { Control::Idle };
         Self {
             cell: cell.clone(),
@@ -54,7 +53,9 @@ impl Row {
             allreduce_ms: allreduce(cell),
             times_idle: over_idle(allreduce(cell)),
             p95_times_idle: over_idle(median(trials, cell, |trial| trial.allreduce.p95_ms)),
-            step_times_uncontrolled: step(cell).zip(step(&under(uncontrolled))).map(|(a, b)| a / b),
+            step_times_uncontrolled: step(cell)
+                .zip(step(&cell.under(uncontrolled)))
+                .map(|(a, b)| a / b),
             link_use: median(trials, cell, |trial| trial.link_use),
             request_ms: median(trials, cell, |trial| trial.request.median_ms),
         }

@@ -34,6 +34,18 @@ pub struct Cell {
     pub control: Control,
 }
 
+impl Cell {
+    /// The same cell under another control. With no bulk traffic, only squeeze differs from egress.
+    pub fn under(&self, control: Control) -> Self {
+        let distinct = control.has_bulk() || self.scenario == Scenario::Squeeze;
+        Self {
+            control,
+            scenario: if distinct { self.scenario } else { Scenario::Egress },
+            ..self.clone()
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trial {
     #[serde(flatten)]

@@ -96,7 +96,7 @@ static __always_inline void learn_base(struct flight *flight, const struct sched
 	flight->base_one_way_us = earlier_us(flight->base_one_way_us, one_way);
 }
 
-/* How long the data waited, here or in the fabric. */
+/* How long the data waited, here or in the fabric. In doubt, a wary flow assumes the longer. */
 static __always_inline __u64 forward_queue(const struct flight *flight,
 					   const struct round_trip *trip)
 {
@@ -104,7 +104,7 @@ static __always_inline __u64 forward_queue(const struct flight *flight,
 	__u64 at_most = (trip->one_way_us - flight->base_one_way_us) * NSEC_PER_USEC;
 
 	if (trip->has_one_way && both_ways > at_most + TIMESTAMP_DRIFT_NS)
-		return excess(at_most, TIMESTAMP_TICK_NS);
+		return flight->wary ? at_most : excess(at_most, TIMESTAMP_TICK_NS);
 	return both_ways;
 }
 

@@ -227,7 +227,7 @@ struct schedule {
 	__u64 expected_burst_ns;
 	__u64 expected_span_ns;
 	__u64 seen_burst_start_ns;
-	/* The silence that ends a burst. */
+	/* Link: the silence that ends a burst. Lanes: the calm that ends a flow's wariness. */
 	__u64 quiet_ns;
 	/* Link: the longest that a burst holds a packet back. */
 	__u64 max_hold_ns;

@@ -10,9 +10,9 @@
  * Vip bytes never wait for the link. They advance a second clock, the drain, which says when
  * the link will have carried them: the hook sees them long before that. While a burst lasts, the
  * other lanes are held until the drain plus the rest of the burst, as the controller expects
- * it. A burst that outruns the forecast extends the hold by a quarter of the overrun, so that
- * held packets come back only a few times and little of the link idles afterwards. Forecast
- * bursts are windows, which the link's clock skips.
+ * it. A burst that outruns the forecast extends the hold by a quarter of the overrun, up to a few
+ * milliseconds, so that held packets seldom come back and little of the link idles afterwards.
+ * Forecast bursts are windows, which the link's clock skips.
  *
  * A stamp cannot be taken back, so the link's clock may be far ahead, with packets parked behind
  * a hold or a window. `resume_ns` is where they start. Vip bytes that drain before it use time
@@ -166,13 +166,14 @@ static __always_inline __u64 hold_until(struct account link, __u64 now)
 	__u64 busy = READ_ONCE(link.budget->burst_busy_ns);
 	__u64 start = READ_ONCE(link.budget->burst_start_ns);
 	__u64 expected = link.schedule->expected_burst_ns;
-	__u64 rest = busy < expected ? expected - busy : (busy - expected) / 4;
+	__u64 rest = min_u64(excess(busy, expected) / 4, 2 * link.schedule->quiet_ns);
 
 	/* A trickle that never pauses is no burst: others may have what it leaves. */
 	if (!burst_is_live(link, now) || excess(end, start) > 3 * busy + link.schedule->quiet_ns)
 		return now;
 	if (busy < expected)
-		rest = max_u64(rest, excess(start + link.schedule->expected_span_ns, end));
+		rest = max_u64(expected - busy,
+			       excess(start + link.schedule->expected_span_ns, end));
 	return max_u64(now, min_u64(end + rest, now + link.schedule->max_hold_ns));
 }
 

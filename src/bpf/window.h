@@ -113,9 +113,8 @@ __noinline int take_siding(struct flow *flow, const struct packet *pkt, __u64 no
 				 seq_after(pkt->ack_seq + req.bytes / 2, stream->edge_seq);
 	if (!last_in_flight || !req.bytes || !is_steerable(flow, stream))
 		return 0;
-	/* A stamp already holds our own data for just as long as our own burst lasts. */
-	if (!stream->flight.congested &&
-	    ((shaper == SHAPER_EDT && dir == DIR_EGRESS) || !yields_to_burst(lane, dir, now)))
+	/* What we send is held for our own burst by the schedule, and for no longer. */
+	if (!stream->flight.congested && (dir == DIR_EGRESS || !yields_to_burst(lane, dir, now)))
 		return 0;
 
 	*until = enter_siding(siding, &req);

@@ -18,8 +18,16 @@ impl Burst {
     }
 }
 
+const DUTY_MEMORY: Duration = Duration::from_millis(500);
+const HIGH_DUTY: f64 = 0.75;
+const RECENTLY: Duration = Duration::from_millis(500);
+
 #[derive(Debug, Default)]
 pub struct BurstTracker {
+    last_observed: Time,
+    last_end: Time,
+    /// The share of the time that bursts have lately taken.
+    duty: f64,
     live: Option<Burst>,
     last_finished: Option<Time>,
 }
@@ -29,8 +37,17 @@ impl BurstTracker {
         self.live
     }
 
+    /// Whether bursts take nearly all of the time, and yet keep ending.
+    pub fn barely_pause(&self) -> bool {
+        self.duty > HIGH_DUTY && self.last_observed - self.last_end < RECENTLY
+    }
+
     /// Returns the burst that has just finished, if one has.
     pub fn observe(&mut self, now: Time, seen: Option<Burst>, quiet: Duration) -> Option<Burst> {
+        let elapsed = now - std::mem::replace(&mut self.last_observed, now);
+        let weight = elapsed.div_duration_f64(DUTY_MEMORY).min(1.0);
+        self.duty += weight * (f64::from(self.live.is_some()) - self.duty);
+
         let seen = seen.filter(|burst| Some(burst.start) != self.last_finished)?;
         // The kernel writes a new burst's start first, so the end may be the previous one's.
         let seen = Burst { end: seen.end.max(seen.start), ..seen };
@@ -40,7 +57,7 @@ impl BurstTracker {
             _ if now > seen.end + quiet => self.live.take()?,
             _ => return None,
         };
-        self.last_finished = Some(finished.start);
+        (self.last_finished, self.last_end) = (Some(finished.start), now);
         Some(finished)
     }
 }

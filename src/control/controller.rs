@@ -121,7 +121,11 @@ impl Controller {
 
         self.plan = self.open_plan(protecting);
         self.serve_floor(sample, elapsed);
-        if tunables.forecast && protecting {
+        // Holding leaves the link idle for a moment after each burst. Such a job is bound by the
+        // link, and may be waiting for the very bulk that we would hold.
+        if self.bursts.barely_pause() {
+            (self.plan.max_hold, self.plan.siding_rate) = (Duration::ZERO, None);
+        } else if tunables.forecast && protecting {
             self.plan.seen_burst_start = sample.burst.map(|burst| burst.start).unwrap_or_default();
             self.clear_for_bursts(now);
         }

@@ -133,7 +133,7 @@ pub(super) fn schedules(plan: &Plan) -> [intf::schedule; PER_DIRECTION] {
             ..Default::default()
         },
         lane => intf::schedule {
-            quiet_ns: nanos(plan.burst_quiet),
+            quiet_ns: nanos(plan.burst_quiet.min(plan.max_hold)),
             ..lane_schedule(&plan.lanes[Lane::ALL[lane]])
         },
     })

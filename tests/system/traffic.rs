@@ -66,7 +66,8 @@ fn every_packet_of_a_flood_is_delivered_or_counted() {
     const PACKETS: u64 = 2000;
     let rig = Rig::new();
     let daemon = rig.start(&format!("[lanes.bulk]\nceiling = '1mbit'\n{BULK_RULE}"), &[]);
-    assert_flows(&Transfer::start(&rig.node, &rig.peer, 1, 1).unwrap());
+    // Packets that wait for ARP are dropped elsewhere.
+    rig.node.connect(&rig.peer, 0).unwrap();
     let bind = |host: &viplane::lab::Host| {
         host.netns.enter(|| Ok(UdpSocket::bind((host.address, 2049))?)).unwrap()
     };
