@@ -113,8 +113,9 @@ __noinline int take_siding(struct flow *flow, const struct packet *pkt, __u64 no
 				 seq_after(pkt->ack_seq + req.bytes / 2, stream->edge_seq);
 	if (!last_in_flight || !req.bytes || !is_steerable(flow, stream))
 		return 0;
-	/* What we send is held for our own burst by the schedule, and for no longer. */
-	if (!stream->flight.congested && (dir == DIR_EGRESS || !yields_to_burst(lane, dir, now)))
+	/* The schedule holds what we send, unless the fabric has proved slower than it assumes. */
+	if (!stream->flight.congested &&
+	    !((dir == DIR_INGRESS || stream->flight.wary) && yields_to_burst(lane, dir, now)))
 		return 0;
 
 	*until = enter_siding(siding, &req);

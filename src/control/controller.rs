@@ -87,7 +87,7 @@ impl Controller {
 
     /// What the fabric gives now. Until it has been seen full, that is taken to be all of the link.
     pub fn capacity(&self) -> Option<Rate> {
-        self.capacity.estimate().or(self.settings.link_rate)
+        [self.capacity.estimate(), self.settings.link_rate].into_iter().flatten().min()
     }
 
     /// Ceilings limit what this node sends.
