@@ -12,7 +12,7 @@ use super::demand::Demand;
 use super::floor::FloorAccount;
 use super::forecast::Rhythm;
 use super::{Burst, Decision, Forecast, LanePlan, Plan, Reason, Sample, Steering, Time};
-use crate::policy::{Direction, Lane, LaneLimits, Lanes, PerLane, Rate, Tunables};
+use crate::policy::{Direction, LaneLimits, Lanes, PerLane, Rate, Tunables};
 
 /// How long after its last burst a job still counts as running.
 const JOB_LINGERS: Duration = Duration::from_secs(30);
@@ -167,9 +167,7 @@ impl Controller {
             None => self.capacity.peak().map(|peak| peak.scaled(ROOM_ABOVE_ESTIMATE)),
         };
         let mut lanes = PerLane::from_fn(|lane| self.lane_plan(limits[lane], link_rate));
-        for lane in [Lane::Vip].into_iter().chain((!protecting).then_some(Lane::Standard)) {
-            lanes[lane].steering = None;
-        }
+        lanes.vip.steering = None;
         Plan {
             link_rate,
             siding_rate: self.capacity().map(|rate| coarse(rate).scaled(SIDING_SHARE)),
