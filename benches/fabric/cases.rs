@@ -51,7 +51,7 @@ impl Case {
             Self::Jitter => {
                 one("0.3 ms of jitter: share of the link, 0.85 or more", jitter(rig()?)?)
             }
-            Self::Fairness => one("three nodes: Jain index, 0.9 or more", fairness(rig()?)?),
+            Self::Fairness => fairness(rig()?),
             Self::ForeignSender => {
                 one("beside a foreign sender: share of the link, 0.05 or more", foreign(rig()?)?)
             }
@@ -121,7 +121,7 @@ fn jitter(rig: Rig) -> Result<f64> {
 }
 
 /// They start one after another, so the later ones never see the path empty.
-fn fairness(mut rig: Rig) -> Result<f64> {
+fn fairness(mut rig: Rig) -> Result<Figures> {
     let mut join = || {
         let node = rig.fabric.add_host(Side::Near)?;
         let running = (rig.viplane(&node, Some(rig.rate), "")?, rig.checkpoint(&node)?);
@@ -129,9 +129,13 @@ fn fairness(mut rig: Rig) -> Result<f64> {
         anyhow::Ok(running)
     };
     let nodes = [join()?, join()?, join()?];
-    let shares = rig.shares(nodes.each_ref().map(|node| &node.1), 2.2);
-    let squares: f64 = shares.iter().map(|share| share * share).sum();
-    Ok(shares.iter().sum::<f64>().powi(2) / (shares.len() as f64 * squares))
+    let jain = |(name, wait): (&str, f64)| {
+        let shares = rig.shares(nodes.each_ref().map(|node| &node.1), wait);
+        let squares: f64 = shares.iter().map(|share| share * share).sum();
+        let index = shares.iter().sum::<f64>().powi(2) / (shares.len() as f64 * squares);
+        (format!("three nodes, {name} after joining: Jain index, 0.9 or more"), index)
+    };
+    Ok([("2 to 4 s", 2.0), ("4 to 7 s", 0.2)].map(jain).into())
 }
 
 fn foreign(mut rig: Rig) -> Result<f64> {

@@ -20,12 +20,13 @@ impl Burst {
 
 const DUTY_MEMORY: Duration = Duration::from_millis(500);
 const HIGH_DUTY: f64 = 0.75;
+const SHORT: Duration = Duration::from_millis(200);
 const RECENTLY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Default)]
 pub struct BurstTracker {
     last_observed: Time,
-    last_end: Time,
+    last_short_end: Time,
     /// The share of the time that bursts have lately taken.
     duty: f64,
     live: Option<Burst>,
@@ -37,9 +38,9 @@ impl BurstTracker {
         self.live
     }
 
-    /// Whether bursts take nearly all of the time, and yet keep ending.
+    /// Whether bursts are short, and yet take nearly all of the time.
     pub fn barely_pause(&self) -> bool {
-        self.duty > HIGH_DUTY && self.last_observed - self.last_end < RECENTLY
+        self.duty > HIGH_DUTY && self.last_observed - self.last_short_end < RECENTLY
     }
 
     /// Returns the burst that has just finished, if one has.
@@ -57,7 +58,10 @@ impl BurstTracker {
             _ if now > seen.end + quiet => self.live.take()?,
             _ => return None,
         };
-        (self.last_finished, self.last_end) = (Some(finished.start), now);
+        self.last_finished = Some(finished.start);
+        if finished.duration() < SHORT {
+            self.last_short_end = now;
+        }
         Some(finished)
     }
 }
