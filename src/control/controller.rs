@@ -23,6 +23,8 @@ const MAX_QUEUE_LIMIT: Duration = Duration::from_secs(2);
 /// A measured rate may be too low, so the lanes are left room to prove it wrong.
 const ROOM_ABOVE_ESTIMATE: f64 = 1.25;
 const SIDING_SHARE: f64 = 0.01;
+/// After a burst the link idles until the next flow leaves the siding.
+const SLOWEST_SIDING_TURN: Duration = Duration::from_millis(10);
 /// How far ahead of a forecast burst marking begins: time for the sender to hear of it.
 const EARLY_MARKING: Duration = Duration::from_millis(5);
 
@@ -170,12 +172,17 @@ impl Controller {
         lanes.vip.steering = None;
         Plan {
             link_rate,
-            siding_rate: self.capacity().map(|rate| coarse(rate).scaled(SIDING_SHARE)),
+            siding_rate: self.capacity().map(|rate| self.siding_rate(coarse(rate))),
             burst_quiet: tunables.burst_quiet,
             max_hold: tunables.max_hold,
             lanes,
             ..Plan::default()
         }
+    }
+
+    fn siding_rate(&self, capacity: Rate) -> Rate {
+        let timely = Rate::of(self.least_window(), SLOWEST_SIDING_TURN).min(capacity.scaled(0.1));
+        capacity.scaled(SIDING_SHARE).max(timely)
     }
 
     fn lane_plan(&self, limits: LaneLimits, link: Option<Rate>) -> LanePlan {

@@ -51,6 +51,7 @@ fn stamps_protect_a_collective_in_every_scenario() {
         median(SECOND);
         let mut meter = stage.meter().unwrap();
         let (times_idle, link_use) = (median(SECOND) / idle, meter.link_use().unwrap());
+        println!("{scenario:?}: {times_idle:.3} times idle at {link_use:.3} of the link");
         assert!(times_idle < 1.15 && link_use > 0.85, "{scenario:?}: {times_idle} at {link_use}");
     }
 }
