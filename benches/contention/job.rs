@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use crossbeam_channel::{Receiver, bounded};
+use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded};
 use serde::{Deserialize, Serialize};
 use viplane::lab::{Collective, Host, Stage, Step};
 
@@ -16,6 +16,8 @@ use crate::workloads::GlooJob;
 
 const PREFETCHED_BATCHES: usize = 2;
 const STEPS_PER_CHECKPOINT: usize = 4;
+const OTHER_STEP: Step =
+    Step { compute: Duration::from_millis(170), jitter: 0.05, bytes: 1_000_000 };
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -30,6 +32,8 @@ pub enum Work {
     Overlap,
     /// A collective in a framing that viplane does not know
     Unrecognised,
+    /// A second job on the same nodes, with a rhythm of its own
+    TwoJobs,
 }
 
 enum Ranks {
@@ -41,6 +45,8 @@ pub struct Job {
     ranks: Ranks,
     batches: Option<Receiver<()>>,
     checkpoints: Option<Store>,
+    /// The second job runs until this is dropped.
+    _other_job: Option<Sender<()>>,
     steps: usize,
 }
 
@@ -79,6 +85,9 @@ impl Job {
             checkpoints: (work == Work::Checkpoint)
                 .then(|| store(20_000_000, false))
                 .transpose()?,
+            _other_job: (work == Work::TwoJobs)
+                .then(|| Collective::connect([hosts[0], hosts[1]], OTHER_STEP, seed).map(keep_running))
+                .transpose()?,
             steps: 0,
         };
         job.step()?;
@@ -111,6 +120,12 @@ impl Job {
         }
         Ok(times)
     }
+}
+
+fn keep_running(mut job: Collective) -> Sender<()> {
+    let (running, stop) = bounded(0);
+    thread::spawn(move || job.run(Duration::MAX, || stop.try_recv() != Err(TryRecvError::Empty)));
+    running
 }
 
 /// A storage server's connection, on which each request is answered before the next.

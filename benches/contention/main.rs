@@ -40,6 +40,9 @@ struct Args {
     /// Fresh jobs for each cell; a cell reports their median
     #[arg(long, default_value_t = 3)]
     jobs: u64,
+    /// How often a job is run at most, while a hypervisor steals over 1% of the CPU time
+    #[arg(long, default_value_t = 3)]
+    tries: u32,
     /// Seconds measured in each job, after the warm-up
     #[arg(long, default_value_t = 5.0)]
     seconds: f64,
@@ -104,7 +107,7 @@ fn run_lab(args: &Args, lab: Lab, mut done: impl FnMut(Trial)) -> Result<()> {
     }
     for job in 0..args.jobs {
         for cell in &cells {
-            done(trial::run(args, cell.clone(), job)?);
+            done(trial::run_undisturbed(args, cell, job)?);
         }
     }
     Ok(())

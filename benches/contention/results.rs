@@ -21,6 +21,7 @@ pub struct Row {
     step_times_uncontrolled: Option<f64>,
     link_use: Option<f64>,
     request_ms: Option<f64>,
+    stolen: Option<f64>,
 }
 
 fn median(trials: &[Trial], cell: &Cell, figure: impl Fn(&Trial) -> f64) -> Option<f64> {
@@ -58,17 +59,18 @@ impl Row {
                 .map(|(a, b)| a / b),
             link_use: median(trials, cell, |trial| trial.link_use),
             request_ms: median(trials, cell, |trial| trial.request.median_ms),
+            stolen: median(trials, cell, |trial| trial.stolen),
         }
     }
 }
 
 pub fn table(rows: &[Row]) -> String {
     let mut table = String::new();
-    let mut line = |cell: &str, [shaper, figures @ ..]: [String; 7]| {
+    let mut line = |cell: &str, [shaper, figures @ ..]: [String; 8]| {
         let figures = figures.map(|figure| format!("{figure:>11}")).concat();
         let _ = writeln!(table, "{cell:52}{shaper:4}{figures}");
     };
-    let titles = ["", "median ms", "times idle", "p95", "step", "link use %", "request ms"];
+    let titles = ["", "median ms", "times idle", "p95", "step", "link use %", "request ms", "stolen %"];
     line("", titles.map(Into::into));
     let shown =
         |figure: Option<f64>, digits| figure.map_or("-".into(), |f| format!("{f:.digits$}"));
@@ -81,6 +83,7 @@ pub fn table(rows: &[Row]) -> String {
             shown(row.step_times_uncontrolled, 3),
             shown(row.link_use.map(|share| share * 100.0), 1),
             shown(row.request_ms, 2),
+            shown(row.stolen.map(|share| share * 100.0), 1),
         ];
         line(&row.cell.to_string(), cells);
     }

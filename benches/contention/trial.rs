@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use viplane::lab::{Link, Requests, Scenario, Spread};
@@ -16,6 +16,7 @@ use crate::workloads::Iperf;
 
 const WARM_UP: Duration = Duration::from_secs(3);
 const BUFFER_BYTES: u32 = 1_500_000;
+const MOST_STOLEN: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -57,9 +58,31 @@ pub struct Trial {
     pub request: Spread,
     pub link_use: f64,
     pub fabric_drops: u64,
+    /// The share of the CPU time that a hypervisor kept from this machine meanwhile.
+    pub stolen: f64,
 }
 
-pub fn run(args: &Args, cell: Cell, seed: u64) -> Result<Trial> {
+/// Repeats a job that the hypervisor starved, whatever its result, and keeps the least starved.
+pub fn run_undisturbed(args: &Args, cell: &Cell, seed: u64) -> Result<Trial> {
+    let mut best = run(args, cell.clone(), seed)?;
+    for _ in 1..args.tries {
+        if best.stolen > MOST_STOLEN {
+            let again = run(args, cell.clone(), seed)?;
+            best = std::cmp::min_by(best, again, |a, b| a.stolen.total_cmp(&b.stolen));
+        }
+    }
+    Ok(best)
+}
+
+/// Stolen and all, in ticks.
+fn cpu_time() -> Result<(u64, u64)> {
+    let stat = std::fs::read_to_string("/proc/stat")?;
+    let ticks = stat.split_whitespace().skip(1).take(8).map(str::parse);
+    let ticks: Vec<u64> = ticks.collect::<Result<_, _>>()?;
+    Ok((*ticks.last().context("/proc/stat is empty")?, ticks.iter().sum()))
+}
+
+fn run(args: &Args, cell: Cell, seed: u64) -> Result<Trial> {
     let rate = Rate::mbit(if cell.lab == Lab::Native { 1000 } else { 500 });
     let congestion = Some(&*cell.congestion.clone().leak());
     let link = Link { rate, buffer_bytes: BUFFER_BYTES, congestion };
@@ -76,10 +99,11 @@ pub fn run(args: &Args, cell: Cell, seed: u64) -> Result<Trial> {
     job.run(WARM_UP)?;
 
     let requests = Requests::start(&stage.ranks[0], &stage.storage)?;
-    let (mut meter, started) = (stage.meter()?, Instant::now());
+    let (cpu_before, mut meter, started) = (cpu_time()?, stage.meter()?, Instant::now());
     let times = job.run(Duration::from_secs_f64(args.seconds))?;
     let step_ms = started.elapsed().as_secs_f64() * 1000.0 / times.len() as f64;
     let (link_use, fabric_drops) = (meter.link_use()?, meter.drops()?);
+    let cpu = cpu_time()?;
     let request = Spread::of(requests.finish()?)?;
     drop((job, bulk));
 
@@ -94,6 +118,7 @@ pub fn run(args: &Args, cell: Cell, seed: u64) -> Result<Trial> {
         request,
         link_use,
         fabric_drops,
+        stolen: (cpu.0 - cpu_before.0) as f64 / (cpu.1 - cpu_before.1).max(1) as f64,
     })
 }
 
@@ -118,6 +143,7 @@ impl fmt::Display for Trial {
             self.cell, self.step_ms
         )?;
         let (percent, request) = (self.link_use * 100.0, self.request.median_ms);
-        write!(f, ", link {percent:.1}%, request {request:.2}, {} drops", self.fabric_drops)
+        write!(f, ", link {percent:.1}%, request {request:.2}, {} drops", self.fabric_drops)?;
+        write!(f, ", {:.1}% of the CPU stolen", self.stolen * 100.0)
     }
 }
