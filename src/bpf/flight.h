@@ -8,10 +8,10 @@
  *
  *     window = window * (rtt - queue + target) / rtt + step
  *
- * Flows that share a bottleneck see one queue, so they settle at equal windows, on any number of
- * nodes, and need to know neither its rate nor each other. A collective fills the queue far past
- * the target, which takes them to two segments within a round trip or two. Flows to other peers
- * see no queue, and keep their windows.
+ * Flows that share a bottleneck see one queue, so they settle at windows in proportion to their
+ * steps, on any number of nodes, and need to know neither its rate nor each other. A collective
+ * fills the queue far past the target, which takes them to two segments within a round trip or
+ * two. Flows to other peers see no queue, and keep their windows.
  *
  * The queue is the round trip less its base, the least of the last epoch. Every flow on every
  * node shrinks to two segments at the end of an epoch, by the wall clock. What remains of the
@@ -122,13 +122,15 @@ static __always_inline int resize_window(struct flight *flight, const struct sch
 	__u64 rtt = min_u64(max_u64(trip->total_ns, 1), NSEC_PER_SEC);
 	__u64 in_use = min_u64(2ULL * trip->delivered_bytes + least, MAX_WINDOW_BYTES);
 	__u64 window = flight->window_bytes, fitting = excess(rtt, queue) + target;
+	/* A weight counts among flows like ours, and not against a collective's queue. */
+	__u64 step = least / 2 * (queue > 2 * target ? 1 : lane->flow_weight);
 	int cut = queue > target || trip->signalled;
 
 	if (cut) {
 		window = window ? min_u64(window, in_use) : in_use;
-		window = queue > target ? window * fitting / rtt + least / 2 : window - window / 8;
+		window = queue > target ? window * fitting / rtt + step : window - window / 8;
 	} else if (window && window <= in_use) {
-		window = min_u64(window * fitting / rtt + least / 2, 2 * window);
+		window = min_u64(window * fitting / rtt + step, 2 * window);
 	}
 	if (window)
 		flight->window_bytes = min_u64(max_u64(window, least), MAX_WINDOW_BYTES);

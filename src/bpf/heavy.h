@@ -3,6 +3,9 @@
  * How much does a flow send? A leaky bucket answers two questions. A flow whose bucket is
  * nearly empty is light, and may skip the queue. One that keeps it filled is heavy, and moves to
  * bulk until it has been quiet for a while.
+ *
+ * A heavy flow that rests between bursts may be a collective that nothing has recognised, and
+ * moving that would harm the job. It moves only on a node that has a known job to protect.
  */
 #pragma once
 
@@ -14,6 +17,10 @@
 #define HEAVY_FORGOTTEN_NS (5 * NSEC_PER_SEC)
 /* Nor is a fast exchange of small messages. */
 #define DATA_PAYLOAD_BYTES 1024
+/* A rest is a silence longer than a switch's queue and than several round trips. */
+#define REST_NS (40 * NSEC_PER_MSEC)
+#define REST_ROUND_TRIPS 4
+#define JOB_LINGERS_NS (30 * NSEC_PER_SEC)
 /* About a millisecond, without a division. */
 #define MSEC_SHIFT 20
 
@@ -48,6 +55,24 @@ static __always_inline bool is_light(const struct flow *flow)
 	return flow->recent_bytes < LIGHT_BYTES;
 }
 
+static __always_inline bool has_rested(const struct flow *flow, __u64 now)
+{
+	const struct stream *out = &flow->streams[DIR_EGRESS];
+	__u64 least = max_u64(REST_NS, REST_ROUND_TRIPS * (__u64)out->flight.base_rtt_ns);
+
+	return now > flow->last_seen_ns + least && out->knows_seq && out->sent_seq == out->acked_seq && !flow->streams[DIR_INGRESS].flight.in_siding;
+}
+
+static __always_inline bool may_be_a_collective(const struct flow *flow, __u64 now)
+{
+	const struct budget *link;
+
+	if (now > flow->last_rest_ns + HEAVY_FORGOTTEN_NS)
+		return false;
+	link = array_at(&budgets, BUDGET_LINK);
+	return link && (!link->burst_end_ns || now > link->burst_end_ns + JOB_LINGERS_NS);
+}
+
 static __always_inline void weigh(struct flow *flow, const struct packet *pkt,
 				  const struct plan *link, __u64 now)
 {
@@ -58,10 +83,14 @@ static __always_inline void weigh(struct flow *flow, const struct packet *pkt,
 		level = 0;
 	if (!level)
 		flow->busy_since_ns = now;
+	else if (level > LIGHT_BYTES && has_rested(flow, now))
+		flow->last_rest_ns = now;
 	level = min_u64(level + pkt->wire_bytes, 2 * link->heavy_bytes);
 	flow->recent_bytes = level;
 
-	if (level > link->heavy_bytes && pkt->payload_len >= DATA_PAYLOAD_BYTES &&
+	if (may_be_a_collective(flow, now)) {
+		flow->detected = REASON_DEFAULT;
+	} else if (level > link->heavy_bytes && pkt->payload_len >= DATA_PAYLOAD_BYTES &&
 	    now > flow->busy_since_ns + HEAVY_AFTER_NS && may_be_demoted(pkt)) {
 		flow->detected = REASON_HEAVY;
 		flow->last_heavy_ns = now;

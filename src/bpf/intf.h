@@ -4,7 +4,7 @@
 
 enum limit {
 	/* Raise with any change to a pinned map's layout: it names the folder of the pins. */
-	MAP_LAYOUT_VERSION = 1,
+	MAP_LAYOUT_VERSION = 2,
 	MAX_FLOWS = 131072,
 	/* The last entries of the flow table take only vip flows. */
 	VIP_RESERVED_FLOWS = 16384,
@@ -137,6 +137,8 @@ struct flow {
 	__u64 recent_bytes;
 	__u64 busy_since_ns;
 	__u64 last_heavy_ns;
+	/* When it last went on after a rest between two bursts of its own. */
+	__u64 last_rest_ns;
 	__u32 rule_generation;
 	/* Counted from 1; 0 is no rule. */
 	__u32 rule;
@@ -221,6 +223,8 @@ struct schedule {
 	 */
 	__u64 flow_target_ns;
 	__u64 flow_least_bytes;
+	/* Lanes: a flow's share of a bottleneck, as a multiple of the smallest share. */
+	__u64 flow_weight;
 	/* Lanes: what turns the monotonic clock into the wall clock, which nodes share. */
 	__u64 wall_offset_ns;
 	/* Link: the link time that the current or next burst is expected to take, and to span. */
@@ -231,6 +235,8 @@ struct schedule {
 	__u64 quiet_ns;
 	/* Link: the longest that a burst holds a packet back. */
 	__u64 max_hold_ns;
+	/* Link: the qdisc alone keeps packets out of a burst, so windows may stay open for its lulls. */
+	__u64 qdisc_holds;
 	/* Link: times kept free for forecast bursts, earliest first. */
 	struct window windows[MAX_WINDOWS];
 };

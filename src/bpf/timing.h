@@ -63,6 +63,7 @@ __noinline int finish_timing(struct stream *stream, enum direction dir, enum lan
 	struct lane_meter *meter;
 	struct verdict verdict;
 	__u64 since;
+	bool held;
 
 	if (!stream || !trip || !cpu || dir >= DIR_COUNT ||
 	    !open_account(&lane, dir, id, trip->now_ns) ||
@@ -79,14 +80,16 @@ __noinline int finish_timing(struct stream *stream, enum direction dir, enum lan
 	stream->own_mark_trips -= !!stream->own_mark_trips;
 	WRITE_ONCE(stream->timed_since_ns, 0);
 
+	/* HTB does not say how long a burst held a packet. */
+	held = shaper == SHAPER_HTB && dir == DIR_EGRESS && id != LANE_VIP &&
+	       burst_is_live(link, since);
+	if (held && link.schedule->qdisc_holds && !stream->flight.in_siding)
+		return 0;
 	verdict = end_round_trip(&stream->flight, lane.schedule, trip);
 	meter->yields += verdict.yielded;
 
-	/* HTB does not say how long a burst held a packet, and a lone segment's ACK may be delayed.
-	 */
-	if ((shaper == SHAPER_HTB && dir == DIR_EGRESS && id != LANE_VIP &&
-	     burst_is_live(link, since)) ||
-	    !verdict.tells_queue || trip->delivered_bytes <= 2 * DATA_PAYLOAD_BYTES)
+	/* A lone segment's ACK may be delayed. */
+	if (held || !verdict.tells_queue || trip->delivered_bytes <= 2 * DATA_PAYLOAD_BYTES)
 		return 0;
 	meter->round_trips++;
 	meter->fabric_queue_ns += verdict.fabric_queue_ns;

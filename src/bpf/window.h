@@ -43,7 +43,8 @@ static __always_inline bool yields_to_burst(struct account lane, enum direction 
 {
 	struct account link;
 
-	return open_account(&link, dir, BUDGET_LINK, now) && must_yield(link, lane.schedule, now);
+	return open_account(&link, dir, BUDGET_LINK, now) && !link.schedule->qdisc_holds &&
+	       must_yield(link, lane.schedule, now);
 }
 
 /* `dir` is that of the stream which this packet acknowledges. */
@@ -62,7 +63,7 @@ __noinline int steer(struct __sk_buff *skb, const struct packet *pkt, struct flo
 	stream = &flow->streams[dir];
 	if (!stream->knows_scale || !open_account(&lane, dir, flow->lane, now))
 		return 0;
-	if (is_steerable(flow, stream) && !is_light(flow))
+	if (lane.schedule->flow_least_bytes && is_steerable(flow, stream) && !is_light(flow))
 		allowed = allowed_flight(&stream->flight, lane.schedule, now,
 					 yields_to_burst(lane, dir, now));
 

@@ -12,7 +12,7 @@ use super::demand::Demand;
 use super::floor::FloorAccount;
 use super::forecast::Rhythm;
 use super::{Burst, Decision, Forecast, LanePlan, Plan, Reason, Sample, Steering, Time};
-use crate::policy::{Direction, LaneLimits, Lanes, PerLane, Rate, Tunables};
+use crate::policy::{Direction, Lane, LaneLimits, Lanes, PerLane, Rate, Tunables};
 
 /// How long after its last burst a job still counts as running.
 const JOB_LINGERS: Duration = Duration::from_secs(30);
@@ -22,6 +22,10 @@ const LEAST_QUEUE_BYTES: u64 = 140_000;
 const MAX_QUEUE_LIMIT: Duration = Duration::from_secs(2);
 /// A measured rate may be too low, so the lanes are left room to prove it wrong.
 const ROOM_ABOVE_ESTIMATE: f64 = 1.25;
+/// A standard flow may be a collective that nothing has recognised.
+const STANDARD_WEIGHT: u64 = 8;
+/// An estimate above this share of the stated rate confirms it.
+const FULL_RATE_SHARE: f64 = 0.95;
 const SIDING_SHARE: f64 = 0.01;
 /// After a burst the link idles until the next flow leaves the siding.
 const SLOWEST_SIDING_TURN: Duration = Duration::from_millis(10);
@@ -106,7 +110,7 @@ impl Controller {
     /// Floors and ceilings alone: what the kernel does when the controller has stopped.
     pub fn fallback(&self) -> Plan {
         let (limits, link_rate) = (self.limits(), self.settings.link_rate);
-        let lane = |lane| LanePlan { steering: None, ..self.lane_plan(limits[lane], link_rate) };
+        let lane = |lane| LanePlan { steering: None, ..self.lane_plan(lane, limits[lane], link_rate) };
         Plan {
             link_rate,
             burst_quiet: self.settings.tunables.burst_quiet,
@@ -121,8 +125,9 @@ impl Controller {
         let finished = self.learn(sample);
         let protecting = sample.burst.is_some_and(|burst| now - burst.end < JOB_LINGERS);
 
-        self.plan = self.open_plan(protecting);
-        self.serve_floor(sample, elapsed);
+        let limits = self.limits();
+        self.plan = self.open_plan(&limits, protecting);
+        self.serve_floor(limits.bulk, sample, elapsed);
         // Holding leaves the link idle for a moment after each burst. Such a job is bound by the
         // link, and may be waiting for the very bulk that we would hold.
         if self.bursts.barely_pause() {
@@ -161,23 +166,29 @@ impl Controller {
     }
 
     /// With no job to protect, an estimate limits nothing and none of the link is kept spare.
-    fn open_plan(&self, protecting: bool) -> Plan {
-        let (limits, tunables) = (self.limits(), &self.settings.tunables);
+    fn open_plan(&self, limits: &PerLane<LaneLimits>, protecting: bool) -> Plan {
+        let tunables = &self.settings.tunables;
         let link_rate = match self.settings.link_rate {
             stated if !protecting => stated,
             Some(stated) => Some(stated.scaled(1.0 - tunables.headroom)),
             None => self.capacity.peak().map(|peak| peak.scaled(ROOM_ABOVE_ESTIMATE)),
         };
-        let mut lanes = PerLane::from_fn(|lane| self.lane_plan(limits[lane], link_rate));
-        lanes.vip.steering = None;
         Plan {
             link_rate,
             siding_rate: self.capacity().map(|rate| self.siding_rate(coarse(rate))),
             burst_quiet: tunables.burst_quiet,
             max_hold: tunables.max_hold,
-            lanes,
+            qdisc_holds: self.qdisc_holds(),
+            lanes: PerLane::from_fn(|lane| self.lane_plan(lane, limits[lane], link_rate)),
             ..Plan::default()
         }
+    }
+
+    /// Priorities in the qdisc count only while the queue is there, and not in the fabric.
+    fn qdisc_holds(&self) -> bool {
+        let Settings { direction, commits_packets, link_rate, .. } = self.settings;
+        let given = self.capacity().zip(link_rate).map(|(real, stated)| real.share_of(stated));
+        direction == Direction::Egress && !commits_packets && given > Some(FULL_RATE_SHARE)
     }
 
     fn siding_rate(&self, capacity: Rate) -> Rate {
@@ -185,18 +196,20 @@ impl Controller {
         capacity.scaled(SIDING_SHARE).max(timely)
     }
 
-    fn lane_plan(&self, limits: LaneLimits, link: Option<Rate>) -> LanePlan {
+    fn lane_plan(&self, lane: Lane, limits: LaneLimits, link: Option<Rate>) -> LanePlan {
         let tunables = &self.settings.tunables;
         let rate = [link, limits.ceiling].into_iter().flatten().min().unwrap_or(Rate::MAX);
         let least_queue = rate.time_for(LEAST_QUEUE_BYTES).min(MAX_QUEUE_LIMIT);
         let least_window = self.least_window();
         let target = tunables.queue_target.max(rate.time_for(2 * least_window));
+        let weight = if lane == Lane::Standard { STANDARD_WEIGHT } else { 1 };
+        let steered = tunables.steer_windows && lane != Lane::Vip;
         LanePlan {
             ceiling: limits.ceiling,
             guarantee: limits.floor,
             mark_after: tunables.ecn.then_some(target.saturating_mul(4)),
             drop_after: tunables.queue_limit.max(least_queue),
-            steering: tunables.steer_windows.then_some(Steering { target, least_window }),
+            steering: steered.then_some(Steering { target, least_window, weight }),
         }
     }
 
@@ -205,8 +218,8 @@ impl Controller {
         2 * u64::from(self.settings.mtu)
     }
 
-    fn serve_floor(&mut self, sample: &Sample, elapsed: Duration) {
-        let (limits, usual) = (self.limits().bulk, self.least_window());
+    fn serve_floor(&mut self, limits: LaneLimits, sample: &Sample, elapsed: Duration) {
+        let usual = self.least_window();
         let (sent, restrained) =
             (sample.lanes.bulk.sent_bytes, self.bulk.is_restrained(sample.now));
         let due = self.bulk_floor.settle(limits.floor, sent, restrained, elapsed, usual);

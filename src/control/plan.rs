@@ -18,6 +18,8 @@ pub struct Plan {
     pub expected_burst_span: Duration,
     pub burst_quiet: Duration,
     pub max_hold: Duration,
+    /// The qdisc alone keeps packets out of a burst, so windows may stay open for its lulls.
+    pub qdisc_holds: bool,
     /// Times kept free for forecast bursts, earliest first.
     pub windows: Vec<Window>,
     /// The windows hold only until a burst newer than this one begins.
@@ -48,6 +50,8 @@ pub struct Steering {
     /// The queueing delay that flows aim at.
     pub target: Duration,
     pub least_window: u64,
+    /// A flow's share of a bottleneck, as a multiple of a bulk flow's.
+    pub weight: u64,
 }
 
 impl Plan {

@@ -148,6 +148,7 @@ fn link_schedule(plan: &Plan) -> intf::schedule {
         seen_burst_start_ns: plan.seen_burst_start.nanos(),
         quiet_ns: nanos(plan.burst_quiet),
         max_hold_ns: nanos(plan.max_hold),
+        qdisc_holds: plan.qdisc_holds.into(),
         ..Default::default()
     };
     for (to, window) in schedule.windows.iter_mut().zip(&plan.windows) {
@@ -164,6 +165,7 @@ fn lane_schedule(lane: &LanePlan) -> intf::schedule {
         limit_ns: nanos(lane.drop_after),
         flow_target_ns: lane.steering.map_or(0, |steering| nanos(steering.target)),
         flow_least_bytes: lane.steering.map_or(0, |steering| steering.least_window.min(1 << 28)),
+        flow_weight: lane.steering.map_or(0, |steering| steering.weight),
         ..Default::default()
     }
 }
