@@ -23,6 +23,11 @@ impl Kind {
         Failure { kind: self, message: message.to_string() }.into()
     }
 
+    pub fn with_code(code: u64) -> Self {
+        let all = [Self::Usage, Self::Unavailable, Self::Permission, Self::Config];
+        all.into_iter().find(|&kind| kind as u64 == code).unwrap_or(Self::Failed)
+    }
+
     pub fn of(error: &anyhow::Error) -> Self {
         let denied = |cause: &io::Error| cause.kind() == io::ErrorKind::PermissionDenied;
         match error.downcast_ref::<Failure>() {

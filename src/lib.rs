@@ -17,7 +17,9 @@ mod failure;
 pub mod host;
 #[doc(hidden)]
 pub mod lab;
+mod owners;
 #[doc(hidden)]
 pub mod policy;
+mod replay;
 #[doc(hidden)]
 pub mod report;

@@ -1,128 +1,175 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The one classifier, for every hook: a rule beats the payload, which beats the volume. */
+/* The one classifier, for every hook: finds a packet's flow, and adds what the packet shows. */
 #pragma once
 
-#include "gloo.h"
 #include "heavy.h"
-#include "rules.h"
+#include "layers.h"
+#include "verdict.h"
 
 /* Keeps a vip flow's entry from bouncing between its sending and its receiving CPU. */
 #define LAST_SEEN_STEP_NS NSEC_PER_MSEC
+#define MOST_COUNTED_PACKETS 255
 
-static const struct flow empty_flow = { .lane = LANE_STANDARD };
+static const struct flow empty_flow = { .facts.lane = LANE_STANDARD };
 
-static __always_inline void report(const struct flow_key *key, const struct flow *flow)
+__noinline int start_flow(struct flow *flow, __u64 now)
 {
-	struct flow_event *event = bpf_ringbuf_reserve(&flow_events, sizeof(*event), 0);
-
-	if (!event) {
-		count(COUNTER_EVENTS_LOST);
-		return;
-	}
-	*event = (struct flow_event){
-		.key = *key,
-		.rule = flow->rule,
-		.rule_generation = flow->rule_generation,
-		.ifindex = ifindex,
-		.lane = flow->lane,
-		.reason = flow->reason,
-	};
-	bpf_ringbuf_submit(event, 0);
+	if (!flow)
+		return 0;
+	__builtin_memset(flow, 0, sizeof(*flow));
+	flow->facts.lane = LANE_STANDARD;
+	flow->last_seen_ns = now;
+	return 0;
 }
 
-static __always_inline void settle_lane(const struct flow_key *key, struct flow *flow)
+/* Returns whether something changed that rules look at. */
+static __always_inline bool note_headers(struct flow *flow, const struct packet *pkt, __u64 now)
 {
-	__u8 reason = flow->rule ? REASON_RULE : flow->detected;
-	__u8 lane = reason == REASON_RULE  ? flow->rule_lane :
-		    reason == REASON_GLOO  ? LANE_VIP :
-		    reason == REASON_HEAVY ? LANE_BULK :
-					     LANE_STANDARD;
+	__u32 dir = pkt->dir == DIR_EGRESS ? DIR_EGRESS : DIR_INGRESS;
+	struct facts *facts = &flow->facts;
+	struct stream *stream = stream_of(flow, pkt);
+	bool changed = false;
 
-	if (lane == flow->lane && reason == flow->reason)
-		return;
-	flow->lane = lane;
-	flow->reason = reason;
-	report(key, flow);
+	if (!facts->born_ns) {
+		facts->born_ns = now;
+		facts->ifindex = ifindex;
+		facts->outer_port = pkt->outer_port;
+		__builtin_memcpy(facts->outer_remote, pkt->outer_remote, sizeof(pkt->outer_remote));
+	}
+	if (pkt->tcp_flags & TCP_SYN) {
+		stream->initial_seq = pkt->seq;
+		stream->saw_syn = facts->saw_handshake = true;
+	}
+	if (pkt->tcp_flags & (TCP_FIN | TCP_RST))
+		facts->closed = true;
+	stream->bytes += pkt->wire_bytes;
+
+	if (has_payload(pkt) && facts->data_packets < MOST_COUNTED_PACKETS)
+		facts->data_packets++;
+	if (has_payload(pkt) && !facts->has_carried_data[dir])
+		facts->has_carried_data[dir] = true;
+
+	/* A closed socket's last packets have lost its mark. */
+	if (facts->closed)
+		return false;
+	if (facts->dscp[dir] != pkt->dscp) {
+		facts->dscp[dir] = pkt->dscp;
+		changed = true;
+	}
+	if (dir == DIR_EGRESS && facts->mark != pkt->mark) {
+		facts->mark = pkt->mark;
+		changed = true;
+	}
+	return changed;
 }
 
-static __always_inline struct flow *add_flow(const struct frame *frame, const struct packet *pkt,
-					     struct shared *all, __u32 generation)
+/* Under a rule too, so that the flow finds its lane at once if the rule goes. */
+__noinline int examine(struct flow *flow, const struct packet *pkt, __u32 sampled, __u64 now)
 {
-	struct rule_match match = {};
-	struct flow *flow;
+	const struct shared *all = array_at(&shared, 0);
+	__u32 generation;
 
-	if (READ_ONCE(all->flow_count) >= MAX_FLOWS - VIP_RESERVED_FLOWS) {
-		match_rules(&pkt->key, generation, &match);
-		if (match.rule ? match.lane != LANE_VIP : !starts_with_gloo(frame, pkt)) {
-			count(COUNTER_FLOW_TABLE_FULL);
-			return NULL;
-		}
+	if (!flow || !pkt || !all)
+		return 0;
+	generation = READ_ONCE(all->rule_generation);
+	if (note_headers(flow, pkt, now) || flow->facts.generation != generation)
+		apply_rules(&pkt->key, flow, generation);
+	if (sampled)
+		read_payload(pkt, flow, sampled);
+	follow_job(&flow->facts);
+	return 0;
+}
+
+__noinline int conclude(struct flow *flow, const struct packet *pkt, __u32 sampled, __u64 now)
+{
+	const struct plan *link = array_at(&plans, BUDGET_LINK);
+	struct facts *facts;
+
+	if (!flow || !pkt || !link)
+		return 0;
+	facts = &flow->facts;
+
+	if (!stack_counts(facts) || facts->stack_lane != LANE_VIP) {
+		weigh(flow, pkt, link, !pkt->is_tcp && fits_wireguard(sampled), now);
+		flow->last_seen_ns = now;
+	} else if (now > flow->last_seen_ns + LAST_SEEN_STEP_NS) {
+		flow->recent_bytes = LIGHT_BYTES;
+		flow->last_seen_ns = now;
 	}
+	settle_lane(&pkt->key, flow);
+
+	if (facts->collectives != facts->told_collectives) {
+		__u16 telling = facts->collectives;
+
+		report(&pkt->key, flow, NEWS_COLLECTIVE);
+		facts->told_collectives = telling;
+	}
+	if (wants_owner(&pkt->key, facts) && now > flow->owner_asked_ns + ASK_AGAIN_NS) {
+		flow->owner_asked_ns = now;
+		report(&pkt->key, flow, NEWS_OWNER_WANTED);
+	}
+	return 0;
+}
+
+/* Whether this packet alone would make its flow vip, once its owner is known. */
+static __always_inline bool may_use_reserve(struct hook hook, const struct packet *pkt, __u64 now)
+{
+	struct scratch *cpu = array_at(&scratch, 0);
+
+	if (!cpu)
+		return false;
+	start_flow(&cpu->trial, now);
+	examine(&cpu->trial, pkt, take_sample(hook, pkt, wanted_bytes(&cpu->trial, pkt)), now);
+	cpu->trial.facts.owner_is_trusted = true;
+	return choose_lane(&pkt->key, &cpu->trial.facts).lane == LANE_VIP;
+}
+
+static __always_inline struct flow *add_flow(struct hook hook, const struct packet *pkt, __u64 now)
+{
+	struct shared *all = array_at(&shared, 0);
+
+	if (!all || (READ_ONCE(all->flow_count) >= MAX_FLOWS - VIP_RESERVED_FLOWS &&
+		     !may_use_reserve(hook, pkt, now)))
+		return NULL;
 	if (!bpf_map_update_elem(&flows, &pkt->key, &empty_flow, BPF_NOEXIST))
 		__sync_fetch_and_add(&all->flow_count, 1);
 
 	/* Finds another CPU's entry too, if that came first. */
-	flow = bpf_map_lookup_elem(&flows, &pkt->key);
-	if (!flow)
-		count(COUNTER_FLOW_TABLE_FULL);
-	return flow;
+	return bpf_map_lookup_elem(&flows, &pkt->key);
 }
 
-static __always_inline bool opens_connection(const struct packet *pkt, const struct stream *stream)
+/* A SYN-ACK counts too where the SYN took another way, but neither does if it is a repeat. */
+static __always_inline bool replaces_connection(struct flow *flow, const struct packet *pkt)
 {
-	bool repeated = stream->saw_syn && stream->initial_seq == pkt->seq;
+	const struct stream *stream = stream_of(flow, pkt);
 
-	return (pkt->tcp_flags & (TCP_SYN | TCP_ACK)) == TCP_SYN && !repeated;
+	if (!(pkt->tcp_flags & TCP_SYN) || !flow->facts.born_ns)
+		return false;
+	if (flow->facts.closed)
+		return true;
+	if (stream->saw_syn)
+		return stream->initial_seq != pkt->seq;
+	return !(pkt->tcp_flags & TCP_ACK) || !flow->facts.saw_handshake;
 }
 
 /* The packet's flow, with its lane up to date. NULL: there is no room, so it is standard. */
-static __always_inline struct flow *classify(const struct frame *frame, const struct packet *pkt,
-					     enum direction dir, __u64 now)
+static __always_inline struct flow *classify(struct hook hook, const struct packet *pkt, __u64 now)
 {
-	const struct plan *link = array_at(&plans, BUDGET_LINK);
-	struct shared *all = array_at(&shared, 0);
-	struct flow *flow;
-	__u32 generation;
+	struct flow *flow = bpf_map_lookup_elem(&flows, &pkt->key) ?: add_flow(hook, pkt, now);
+	__u32 wanted, sampled;
 
-	if (!link || !all) {
-		count(COUNTER_MAP_ERROR);
+	if (!flow) {
+		count(COUNTER_FLOW_TABLE_FULL);
 		return NULL;
 	}
-	generation = READ_ONCE(all->rule_generation);
-
-	flow = bpf_map_lookup_elem(&flows, &pkt->key);
-	if (!flow)
-		flow = add_flow(frame, pkt, all, generation);
-	if (!flow)
-		return NULL;
-	if (opens_connection(pkt, &flow->streams[dir])) {
-		__builtin_memset(flow, 0, sizeof(*flow));
-		flow->lane = LANE_STANDARD;
+	if (replaces_connection(flow, pkt)) {
+		if (has_manual_clock)
+			report(&pkt->key, flow, NEWS_REPLACED);
+		start_flow(flow, now);
 	}
-
-	if (flow->rule_generation != generation) {
-		struct rule_match match = {};
-
-		match_rules(&pkt->key, generation, &match);
-		flow->rule = match.rule;
-		flow->rule_lane = match.lane;
-		flow->rule_generation = generation;
-	}
-
-	/* Under a rule too, so that the flow finds its lane at once if the rule goes. */
-	if (flow->detected != REASON_GLOO) {
-		if (starts_with_gloo(frame, pkt)) {
-			flow->detected = REASON_GLOO;
-			flow->recent_bytes = LIGHT_BYTES;
-		} else {
-			weigh(flow, pkt, link, now);
-		}
-	}
-	settle_lane(&pkt->key, flow);
-
-	if (flow->detected != REASON_GLOO || now > flow->last_seen_ns + LAST_SEEN_STEP_NS)
-		flow->last_seen_ns = now;
-	if (pkt->tcp_flags & (TCP_FIN | TCP_RST))
-		flow->closed = true;
+	wanted = wanted_bytes(flow, pkt);
+	sampled = wanted ? take_sample(hook, pkt, wanted) : 0;
+	examine(flow, pkt, sampled, now);
+	conclude(flow, pkt, sampled, now);
 	return flow;
 }

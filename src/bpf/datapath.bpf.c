@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * The three hooks of one device, and one for a cgroup that ecn.h explains. Both TC programs are
- * always attached. With XDP, that program classifies and meters what arrives, and TC ingress only
- * follows TCP: changing a packet is safe there, where the kernel knows whether the checksum is
- * still to be filled in.
+ * The three hooks of one device, one for a cgroup that ecn.h explains, and one that user space runs
+ * to answer owner.h. Both TC programs are always attached. With XDP, that program classifies and
+ * meters what arrives, and TC ingress only follows TCP: changing a packet is safe there, where the
+ * kernel knows whether the checksum is still to be filled in.
  */
 #include "classify.h"
 #include "ecn.h"
@@ -15,53 +15,31 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-static __always_inline struct frame skb_frame(struct __sk_buff *skb)
-{
-	return (struct frame){
-		.data = (void *)(long)skb->data,
-		.data_end = (void *)(long)skb->data_end,
-		.skb = skb,
-		.len = skb->len,
-	};
-}
-
 /* The global functions below are verified once each, not once for every path that calls them. */
 
 __noinline int parse_sent(struct __sk_buff *skb, struct packet *pkt)
 {
-	struct frame frame = skb_frame(skb);
-
-	if (!pkt || !parse(&frame, DIR_EGRESS, pkt))
+	if (!pkt || !parse(skb_hook(skb), DIR_EGRESS, pkt))
 		return false;
 	pkt->wire_bytes = skb->wire_len;
+	pkt->mark = skb->mark;
 	return true;
 }
 
 __noinline int parse_received(struct __sk_buff *skb, struct packet *pkt)
 {
-	struct frame frame = skb_frame(skb);
-
-	if (!pkt || !parse(&frame, DIR_INGRESS, pkt))
+	if (!pkt || !parse(skb_hook(skb), DIR_INGRESS, pkt))
 		return false;
 	/* Before 6.19, wire_len leaves out the headers that GRO merged away. */
-	pkt->wire_bytes = skb->len + excess(skb->gso_segs, 1) * pkt->payload_offset;
+	pkt->wire_bytes = whole_len(skb) + excess(skb->gso_segs, 1) * pkt->payload_offset;
 	return true;
-}
-
-static __always_inline struct frame xdp_frame(struct xdp_md *ctx)
-{
-	void *data = (void *)(long)ctx->data, *data_end = (void *)(long)ctx->data_end;
-
-	return (struct frame){ .data = data, .data_end = data_end, .len = data_end - data };
 }
 
 __noinline int parse_xdp(struct xdp_md *ctx, struct packet *pkt)
 {
-	struct frame frame = xdp_frame(ctx);
-
-	if (!pkt || !parse(&frame, DIR_INGRESS, pkt))
+	if (!pkt || !parse(xdp_hook(ctx), DIR_INGRESS, pkt))
 		return false;
-	pkt->wire_bytes = frame.len;
+	pkt->wire_bytes = xdp_frame(ctx).len;
 	return true;
 }
 
@@ -85,12 +63,11 @@ __noinline int meter_packet(const struct packet *pkt, enum direction dir, enum l
 	return 0;
 }
 
-static __always_inline struct flow *receive(const struct frame *frame, const struct packet *pkt,
-					    __u64 now)
+static __always_inline struct flow *receive(struct hook hook, const struct packet *pkt, __u64 now)
 {
-	struct flow *flow = classify(frame, pkt, DIR_INGRESS, now);
+	struct flow *flow = classify(hook, pkt, now);
 
-	meter_packet(pkt, DIR_INGRESS, flow ? flow->lane : LANE_STANDARD, now);
+	meter_packet(pkt, DIR_INGRESS, flow ? flow->facts.lane : LANE_STANDARD, now);
 	return flow;
 }
 
@@ -99,13 +76,10 @@ int viplane_xdp(struct xdp_md *ctx)
 {
 	struct packet pkt = {};
 
-	if (parse_xdp(ctx, &pkt)) {
-		struct frame frame = xdp_frame(ctx);
-
-		receive(&frame, &pkt, read_clock());
-	} else {
+	if (parse_xdp(ctx, &pkt))
+		receive(xdp_hook(ctx), &pkt, read_clock());
+	else
 		count(pkt.unparsed);
-	}
 	return XDP_PASS;
 }
 
@@ -113,7 +87,6 @@ SEC("tc")
 int viplane_ingress(struct __sk_buff *skb)
 {
 	struct packet pkt = {};
-	struct frame frame;
 	struct flow *flow;
 	__u64 now;
 
@@ -124,9 +97,8 @@ int viplane_ingress(struct __sk_buff *skb)
 	}
 
 	now = read_clock();
-	frame = skb_frame(skb);
 	flow = xdp_classifies() ? bpf_map_lookup_elem(&flows, &pkt.key) :
-				  receive(&frame, &pkt, now);
+				  receive(skb_hook(skb), &pkt, now);
 	if (!flow || !pkt.is_tcp)
 		return TC_NEXT;
 
@@ -143,7 +115,6 @@ int viplane_egress(struct __sk_buff *skb)
 	struct departure departure = {};
 	struct lane_meter *meter;
 	struct packet pkt = {};
-	struct frame frame;
 	struct flow *flow;
 	enum lane lane;
 	__u64 now;
@@ -156,9 +127,8 @@ int viplane_egress(struct __sk_buff *skb)
 	}
 
 	now = read_clock();
-	frame = skb_frame(skb);
-	flow = classify(&frame, &pkt, DIR_EGRESS, now);
-	lane = flow ? flow->lane : LANE_STANDARD;
+	flow = classify(skb_hook(skb), &pkt, now);
+	lane = flow ? flow->facts.lane : LANE_STANDARD;
 	meter = lane_meter(cpu, DIR_EGRESS, lane);
 
 	departure.due_ns = now;
@@ -178,6 +148,28 @@ int viplane_egress(struct __sk_buff *skb)
 		track_sent(flow, &pkt, &departure, old_edge);
 	}
 	return TC_NEXT;
+}
+
+SEC("tc")
+int viplane_answer(struct __sk_buff *skb)
+{
+	const struct shared *all = array_at(&shared, 0);
+	struct owner_answer answer;
+	struct flow *flow;
+
+	if (!all || bpf_skb_load_bytes(skb, 0, &answer, sizeof(answer)))
+		return 0;
+	flow = bpf_map_lookup_elem(&flows, &answer.key);
+	if (!flow || flow->facts.born_ns != answer.born_ns)
+		return 0;
+
+	if (flow->facts.generation != READ_ONCE(all->rule_generation))
+		apply_rules(&answer.key, flow, READ_ONCE(all->rule_generation));
+	if (answer.has_owner)
+		take_answer(flow, &answer);
+	follow_job(&flow->facts);
+	settle_lane(&answer.key, flow);
+	return 0;
 }
 
 SEC("sockops")

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "parse.h"
 #include "rules.h"
+#include "traffic_class.h"
 
 #define AF_INET 2
 #define ECN_ECT0 2
@@ -18,6 +18,7 @@ static __always_inline bool should_ask_for_ecn(struct bpf_sock_ops *ops)
 {
 	const struct shared *all = array_at(&shared, 0);
 	struct rule_match match = {};
+	struct tags tags = {};
 	struct flow_key key = {
 		.local_port = ops->local_port,
 		.remote_port = bpf_ntohl(ops->remote_port),
@@ -34,25 +35,14 @@ static __always_inline bool should_ask_for_ecn(struct bpf_sock_ops *ops)
 		key.remote[2] = READ_ONCE(ops->remote_ip6[2]);
 		key.remote[3] = READ_ONCE(ops->remote_ip6[3]);
 	}
-	match_rules(&key, READ_ONCE(all->rule_generation), &match);
+	tags.generation = READ_ONCE(all->rule_generation);
+	match_rules(&key, &tags, &match);
 	return !match.rule || match.lane == LANE_BULK;
 }
 
-__noinline int make_syn_plain(struct __sk_buff *skb, const struct packet *pkt)
+static __always_inline void make_syn_plain(struct __sk_buff *skb, const struct packet *pkt)
 {
-	__be16 from, to;
-	bool is_ipv4;
-
-	if (!pkt || (pkt->tcp_flags & (TCP_SYN | TCP_ACK | TCP_ECE)) != (TCP_SYN | TCP_ECE) ||
-	    pkt->ecn != ECN_ECT0 || bpf_skb_load_bytes(skb, pkt->l3_offset, &from, sizeof(from)))
-		return 0;
-
-	/* Both versions keep the field in their first two bytes. */
-	is_ipv4 = bpf_ntohs(from) >> 12 == 4;
-	to = from & ~(is_ipv4 ? bpf_htons(ECN_CE) : bpf_htons(ECN_CE << 4));
-	if (is_ipv4 && bpf_l3_csum_replace(skb, pkt->l3_offset + offsetof(struct iphdr, check),
-					   from, to, sizeof(to)))
-		return 0;
-	bpf_skb_store_bytes(skb, pkt->l3_offset, &to, sizeof(to), 0);
-	return 0;
+	if ((pkt->tcp_flags & (TCP_SYN | TCP_ACK | TCP_ECE)) == (TCP_SYN | TCP_ECE) &&
+	    pkt->ecn == ECN_ECT0 && !pkt->key.tunnel_id)
+		rewrite_traffic_class(skb, pkt, ECN_CE, 0);
 }

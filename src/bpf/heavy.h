@@ -23,12 +23,13 @@
 #define JOB_LINGERS_NS (30 * NSEC_PER_SEC)
 /* About a millisecond, without a division. */
 #define MSEC_SHIFT 20
+#define OPENVPN_PORT 1194
 
 /* What a tunnel carries is unknown, and may be a collective. */
 static __always_inline bool is_tunnel_port(__u16 port)
 {
 	switch (port) {
-	case 1194: /* OpenVPN */
+	case OPENVPN_PORT:
 	case 4500: /* IPsec */
 	case 4789: /* VXLAN */
 	case 4791: /* RoCEv2 */
@@ -42,12 +43,12 @@ static __always_inline bool is_tunnel_port(__u16 port)
 	}
 }
 
-static __always_inline bool may_be_demoted(const struct packet *pkt)
+static __always_inline bool is_opaque(const struct packet *pkt, bool looks_encrypted)
 {
-	if (pkt->key.protocol == IPPROTO_UDP && !pkt->is_later_fragment)
-		return !is_tunnel_port(pkt->key.local_port) &&
-		       !is_tunnel_port(pkt->key.remote_port);
-	return pkt->is_tcp;
+	if (pkt->is_tcp)
+		return pkt->key.local_port == OPENVPN_PORT || pkt->key.remote_port == OPENVPN_PORT;
+	return pkt->key.protocol != IPPROTO_UDP || looks_encrypted ||
+	       is_tunnel_port(pkt->key.local_port) || is_tunnel_port(pkt->key.remote_port);
 }
 
 static __always_inline bool is_light(const struct flow *flow)
@@ -74,7 +75,7 @@ static __always_inline bool may_be_a_collective(const struct flow *flow, __u64 n
 }
 
 static __always_inline void weigh(struct flow *flow, const struct packet *pkt,
-				  const struct plan *link, __u64 now)
+				  const struct plan *link, bool looks_encrypted, __u64 now)
 {
 	__u64 idle_ms = excess(now >> MSEC_SHIFT, flow->last_seen_ns >> MSEC_SHIFT);
 	__u64 level = excess(flow->recent_bytes, idle_ms * link->heavy_leak_bytes_per_ms);
@@ -88,13 +89,13 @@ static __always_inline void weigh(struct flow *flow, const struct packet *pkt,
 	level = min_u64(level + pkt->wire_bytes, 2 * link->heavy_bytes);
 	flow->recent_bytes = level;
 
-	if (may_be_a_collective(flow, now)) {
-		flow->detected = REASON_DEFAULT;
-	} else if (level > link->heavy_bytes && pkt->payload_len >= DATA_PAYLOAD_BYTES &&
-	    now > flow->busy_since_ns + HEAVY_AFTER_NS && may_be_demoted(pkt)) {
-		flow->detected = REASON_HEAVY;
+	if (level > link->heavy_bytes && pkt->payload_len >= DATA_PAYLOAD_BYTES &&
+	    now > flow->busy_since_ns + HEAVY_AFTER_NS && !pkt->is_later_fragment) {
+		flow->facts.volume = is_opaque(pkt, looks_encrypted) ? VOLUME_OPAQUE :
+				     may_be_a_collective(flow, now)  ? VOLUME_BURSTS :
+								       VOLUME_HEAVY;
 		flow->last_heavy_ns = now;
 	} else if (now > flow->last_heavy_ns + HEAVY_FORGOTTEN_NS) {
-		flow->detected = REASON_DEFAULT;
+		flow->facts.volume = VOLUME_ORDINARY;
 	}
 }

@@ -12,6 +12,19 @@ enum limit {
 	MAX_SCOPE_DEPTH = 8,
 	/* For each rule table, over both generations. */
 	MAX_RULE_ENTRIES = 524288,
+	MAX_TRUSTED_PEERS = 32768,
+	/* How many different ways the rules may look at marks and DSCP. */
+	MAX_SELECTORS = 8,
+	/* A signature is one bit of a word, and lies within a stream's first bytes. */
+	MAX_SIGNATURES = 64,
+	OPENING_BYTES = 64,
+	MAX_STACKS = 128,
+	MAX_STACK_PORTS = 32,
+	/* For each generation. */
+	MAX_NAME_STATES = 8192,
+	/* Letters, digits, '-', '.', '_', and one for all the rest. */
+	NAME_SYMBOLS = 40,
+	MAX_NAME_BYTES = 256,
 	MAX_WINDOWS = 4,
 	PLAN_SLOTS = 4,
 	/* A cost is nanoseconds per byte, with this many bits after the point. */
@@ -27,7 +40,68 @@ enum direction { DIR_EGRESS, DIR_INGRESS, DIR_COUNT };
 enum shaper { SHAPER_NONE, SHAPER_EDT, SHAPER_HTB };
 
 /* Why a flow is in its lane. */
-enum reason { REASON_DEFAULT, REASON_RULE, REASON_GLOO, REASON_HEAVY };
+enum reason { REASON_DEFAULT, REASON_RULE, REASON_STACK, REASON_HEAVY };
+
+/*
+ * A stack is a collective library or a storage protocol. These are the ones that the code names;
+ * user space numbers the rest. A lead is no stack yet, but says where to look further.
+ */
+enum stack {
+	STACK_NONE,
+	LEAD_TLS,
+	LEAD_HTTP,
+	LEAD_NCCL,
+	STACK_GLOO,
+	STACK_OPEN_MPI,
+	STACK_UCX,
+	STACK_NCCL,
+	STACK_ROCE,
+	STACK_JOB,
+	STACK_S3,
+	STACK_HTTP_UPLOAD,
+};
+
+/* What a flow's stack was told by. Later ones beat earlier ones. */
+enum evidence {
+	EVIDENCE_NONE,
+	EVIDENCE_PROCESS,
+	EVIDENCE_PORT,
+	EVIDENCE_HTTP_HEADER,
+	EVIDENCE_SERVER_NAME,
+	EVIDENCE_PAYLOAD,
+};
+
+enum collective {
+	COLLECTIVE_UNNAMED,
+	COLLECTIVE_ALL_REDUCE,
+	COLLECTIVE_ALL_GATHER,
+	COLLECTIVE_REDUCE_SCATTER,
+	COLLECTIVE_BROADCAST,
+	COLLECTIVE_BARRIER,
+	COLLECTIVE_ALL_TO_ALL,
+	COLLECTIVE_REDUCE,
+	COLLECTIVE_GATHER,
+	COLLECTIVE_SCATTER,
+	COLLECTIVE_SCAN,
+};
+
+/* What a socket's owner says about its being part of a job. Any but the first forbids demotion. */
+enum job_tie {
+	TIE_NONE,
+	/* Its ports are like a job's, and its owner cannot be seen. */
+	TIE_UNKNOWN,
+	/* Its process maps a collective library. */
+	TIE_MEMBER,
+	/* It also joins two ranks, and is a channel for as long as data goes only this way. */
+	TIE_SENDS,
+	TIE_RECEIVES,
+};
+
+/* Only VOLUME_HEAVY is demoted. The two after it send as much, but may be or hold a collective. */
+enum volume { VOLUME_ORDINARY, VOLUME_HEAVY, VOLUME_BURSTS, VOLUME_OPAQUE };
+
+/* The top byte of a tunnel id. */
+enum tunnel { TUNNEL_NONE, TUNNEL_VXLAN, TUNNEL_GENEVE, TUNNEL_VXLAN_ANY_VNI };
 
 /* Minor numbers. The low four bits stay clear, because other code reads them as a priority. */
 enum htb_class {
@@ -42,6 +116,7 @@ enum htb_class {
 	HTB_BULK_DATA_SIDING = 0x80,
 	HTB_BULK_ACKS = 0x90,
 	HTB_BULK_ACKS_SIDING = 0xa0,
+	HTB_BULK_LIGHT = 0xb0,
 	HTB_STATIC_LINK = 0x110,
 	HTB_STATIC_VIP = 0x120,
 	HTB_STATIC_STANDARD = 0x130,
@@ -100,8 +175,17 @@ struct flight {
 	__u8 pad[4];
 };
 
+/* How far a stream's first bytes have been matched. */
+struct opening {
+	/* One bit for each byte that was seen, and for each signature that they still fit. */
+	__u64 seen;
+	__u64 candidates;
+};
+
 /* The data that a flow carries in one direction. */
 struct stream {
+	__u64 bytes;
+	struct opening opening;
 	__u64 last_stamp_ns;
 	/* One round trip at a time is timed. 0: none is. */
 	__u64 timed_since_ns;
@@ -131,7 +215,59 @@ struct stream {
 	__u8 own_mark_trips;
 };
 
+/* What is known of a flow, and the lane that follows from it. */
+struct facts {
+	__u64 born_ns;
+	__u32 ifindex;
+	/* That of the rules which were last applied. */
+	__u32 generation;
+	/* The first rule in the tables, and the first that names an owner. From 1; 0 is none. */
+	__u32 table_rule;
+	__u32 owner_rule;
+	__u32 owner_generation;
+	__u32 stack;
+	__u32 mark;
+	/* Of the tunnel that carries it. */
+	__u32 outer_remote[4];
+	__u16 outer_port;
+	/* One bit for each kind that the wire has named, and for each that was reported. */
+	__u16 collectives;
+	__u16 told_collectives;
+	/* Which set of signatures the openings' bits count in. */
+	__u16 signature_stamp;
+	/* Whole bytes, not bits: the two directions and user space write on different CPUs. */
+	__u8 lane;
+	__u8 reason;
+	__u8 table_lane;
+	__u8 owner_lane;
+	__u8 stack_lane;
+	__u8 evidence;
+	__u8 lead;
+	__u8 job_tie;
+	__u8 volume;
+	__u8 dscp[DIR_COUNT];
+	__u8 has_carried_data[DIR_COUNT];
+	__u8 peer_is_trusted;
+	__u8 owner_is_trusted;
+	__u8 rules_name_owners;
+	__u8 trust_names_owners;
+	/* User space has answered at all, and has answered for these rules, mark and DSCP. */
+	__u8 owner_is_known;
+	__u8 owner_is_current;
+	__u8 saw_handshake;
+	__u8 saw_ucx_frame;
+	/* The direction, plus one, from which a server name is being read. */
+	__u8 reads_name;
+	__u8 has_name;
+	/* So far, and when the stack was recognised. Both stop at 255. */
+	__u8 data_packets;
+	__u8 recognised_at;
+	__u8 closed;
+	__u8 pad[2];
+};
+
 struct flow {
+	struct facts facts;
 	__u64 last_seen_ns;
 	/* A leaky bucket of the bytes in both directions, and when it was last empty. */
 	__u64 recent_bytes;
@@ -139,28 +275,62 @@ struct flow {
 	__u64 last_heavy_ns;
 	/* When it last went on after a rest between two bursts of its own. */
 	__u64 last_rest_ns;
-	__u32 rule_generation;
-	/* Counted from 1; 0 is no rule. */
-	__u32 rule;
-	__u8 rule_lane;
-	__u8 detected; /* enum reason */
-	__u8 lane;
-	__u8 reason;
-	__u8 closed;
+	__u64 owner_asked_ns;
 	/* A header too short for TCP-MD5 or TCP-AO was seen, so the window may be changed. */
 	__u8 unsigned_tcp;
-	__u8 pad[2];
+	__u8 pad[7];
 	struct stream streams[DIR_COUNT];
+};
+
+enum flow_news {
+	NEWS_LANE,
+	NEWS_COLLECTIVE,
+	NEWS_OWNER_WANTED,
+	/* A new connection takes its ports. Only a replay is told. */
+	NEWS_REPLACED,
 };
 
 struct flow_event {
 	struct flow_key key;
-	__u32 rule;
-	__u32 rule_generation;
-	__u32 ifindex;
+	__u32 news;
+	struct facts facts;
+	__u64 bytes[DIR_COUNT];
+};
+
+/* User space runs a program on this as if it were a frame, to write into a live flow. */
+struct owner_answer {
+	__u8 ethernet[16];
+	/* These say which connection was asked about, and in what state. */
+	struct flow_key key;
+	__u32 generation;
+	__u64 born_ns;
+	__u32 mark;
+	__u8 dscp;
 	__u8 lane;
-	__u8 reason;
+	__u8 is_trusted;
+	__u8 job_tie;
+	__u32 rule;
+	/* Clear while the connection waits to be accepted, and only its listener is known. */
+	__u8 is_final;
+	/* Clear to have only the tables applied. */
+	__u8 has_owner;
 	__u8 pad[2];
+};
+
+/* The state of reading a TLS hello or an HTTP request, and the name that it gave. */
+struct server_name {
+	__u64 born_ns;
+	/* HTTP: the last eight bytes, in lower case. */
+	__u64 recent;
+	/* Stream offsets: of the next byte that matters, and of the end. */
+	__u32 next;
+	__u32 end;
+	__u32 number;
+	__u8 field;
+	__u8 bytes_of_field;
+	__u8 len;
+	__u8 pad;
+	__u8 text[MAX_NAME_BYTES];
 };
 
 /* State that all devices share. The two fields have a cache line each. */
@@ -174,9 +344,11 @@ struct shared {
 /* ---- Rules ---- */
 
 /* Both tables hold two generations at once; `bank` is the generation's lowest bit. */
+enum peer_table { PEERS_OF_RULES = 0, PEERS_TRUSTED = 2 };
+
 struct peer_key {
 	__u32 prefix_bits;
-	__u32 bank;
+	__u32 bank; /* plus an enum peer_table */
 	__u32 address[4];
 };
 
@@ -188,14 +360,62 @@ struct scopes {
 struct port_key {
 	__u32 prefix_bits;
 	__u32 scope;
+	/* As the selector sees them. */
+	__u32 mark;
+	__u8 dscp;
+	__u8 selector;
 	__u8 bank;
 	__u8 protocol;
 	__u8 port[2]; /* big-endian, so that a range is a few prefixes */
+	__u8 pad[2];
 };
 
 struct rule_match {
 	__u32 rule;
 	__u32 lane;
+};
+
+/* The bits of a flow's mark and DSCP that some rule looks at. */
+struct selector {
+	__u32 mark_mask;
+	__u32 dscp_mask;
+};
+
+struct stack_lane {
+	__u32 stack;
+	__u32 lane;
+};
+
+struct stack_port {
+	__u32 stack;
+	__u32 port;
+};
+
+/* The rest of one generation. Lists end at a stack of 0. */
+struct ruleset {
+	struct selector selectors[MAX_SELECTORS];
+	__u8 selector_count;
+	__u8 rules_name_owners;
+	__u8 trust_names_owners;
+	__u8 trust_names_peers;
+	__u32 signature_stamp;
+	struct stack_lane stacks[MAX_STACKS];
+	struct stack_port ports[MAX_STACK_PORTS];
+	__u32 signature_stacks[MAX_SIGNATURES];
+	/* Sets of signatures. Some are too short to trust where the stream's start is a guess. */
+	__u64 for_tcp;
+	__u64 for_tcp_midway;
+	__u64 for_udp;
+	__u64 ended_by[OPENING_BYTES];
+	/* For each offset and value, the signatures that allow it. */
+	__u64 allowing[OPENING_BYTES][256];
+};
+
+/* An automaton that reads a name from its end. State 0 matches nothing, and 1 is the first. */
+struct name_state {
+	__u32 stack;
+	__u32 pad;
+	__u16 next[NAME_SYMBOLS];
 };
 
 /* ---- Budgets ---- */
@@ -214,6 +434,10 @@ struct schedule {
 	__u64 cost;
 	/* Lanes: the rate that is served whatever the link is doing. 0 is none. */
 	__u64 floor_cost;
+	/* Lanes that may have no floor just now: the rate at which light flows skip the queue. */
+	__u64 light_cost;
+	/* Lanes: the DSCP to write, plus one. 0 leaves it alone. */
+	__u64 dscp_plus_one;
 	/* Lanes: the queueing delay at which packets are marked, and at which they are dropped. */
 	__u64 mark_ns;
 	__u64 limit_ns;
@@ -265,6 +489,8 @@ struct budget {
 	__u64 burst_end_ns;
 	__u64 burst_busy_ns;
 	__u64 burst_bytes;
+	__u64 light_clock_ns;
+	__u64 pad[7];
 };
 
 /* ---- Counters, one copy for each CPU ---- */

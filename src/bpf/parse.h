@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Reads a frame's headers into a `struct packet`, the same way at XDP and at TC. */
+/* Reads one layer of a frame's headers into a `struct packet`, the same way at XDP and at TC. */
 #pragma once
 
 #include "state.h"
@@ -8,8 +8,11 @@
 
 #define ETH_P_IP 0x0800
 #define ETH_P_IPV6 0x86dd
+#define ETH_P_TEB 0x6558 /* an Ethernet frame */
 #define ETH_P_8021Q 0x8100
 #define ETH_P_8021AD 0x88a8
+#define IP_MORE_FRAGMENTS 0x2000
+#define IP6_MORE_FRAGMENTS 1
 #define IP_OFFSET_MASK 0x1fff
 #define IP6_OFFSET_MASK 0xfff8
 #define NEXTHDR_HOP 0
@@ -31,7 +34,7 @@
 #define ECN_CE 3
 
 #define MAX_VLAN_TAGS 2
-#define MAX_IPV6_EXTENSIONS 4
+#define MAX_IPV6_EXTENSIONS 6
 #define MAX_DIRECT_OFFSET 1024
 
 struct frame {
@@ -44,10 +47,14 @@ struct frame {
 
 struct packet {
 	struct flow_key key;
+	/* The outermost IP header. The other offsets and fields are of the innermost flow. */
 	__u32 l3_offset;
 	__u32 l4_offset;
 	__u32 payload_offset;
 	__u32 payload_len;
+	__u32 outer_remote[4];
+	__u32 mark;
+	__u32 fragment_id;
 	/* What the link carries: a GSO packet's headers count once for each segment. */
 	__u32 wire_bytes;
 	/* TCP alone; `is_tcp` is clear for later fragments, which have no header. */
@@ -56,10 +63,14 @@ struct packet {
 	__u32 timestamp;
 	__u32 timestamp_echo;
 	__u16 window;
+	__u16 outer_port;
+	__u8 dir;
+	__u8 dscp;
 	__u8 tcp_flags;
 	__u8 has_timestamp;
 	__u8 ecn;
 	__u8 is_tcp;
+	__u8 is_first_fragment;
 	__u8 is_later_fragment;
 	/* Why the frame belongs to no lane: an enum counter. */
 	__u8 unparsed;
@@ -92,14 +103,11 @@ static __always_inline __be16 parse_l2(const struct frame *frame, __u32 *offset)
 	struct vlan_hdr spare_tag, *tag;
 	__be16 spare, *type, protocol;
 
-	if (!has_ethernet)
-		return frame->skb ? frame->skb->protocol : 0;
-
-	type = frame_bytes(frame, sizeof(struct ethhdr) - sizeof(spare), &spare, sizeof(spare));
+	type = frame_bytes(frame, *offset + offsetof(struct ethhdr, h_proto), &spare, sizeof(spare));
 	if (!type)
 		return 0;
 	protocol = *type;
-	*offset = sizeof(struct ethhdr);
+	*offset += sizeof(struct ethhdr);
 
 	for (int i = 0; i < MAX_VLAN_TAGS; i++) {
 		if (protocol != bpf_htons(ETH_P_8021Q) && protocol != bpf_htons(ETH_P_8021AD))
@@ -119,6 +127,15 @@ static __always_inline __u32 ip_end(const struct frame *frame, __u32 from, __be1
 	return len ? min_u64(from + bpf_ntohs(len), frame->len) : frame->len;
 }
 
+/* In a tunnel, the fabric marks the outer header, and the sender chose the inner one. */
+static __always_inline void set_traffic_class(struct packet *pkt, __u8 class)
+{
+	if (pkt->ecn != ECN_CE)
+		pkt->ecn = class & ECN_CE;
+	if (class >> 2)
+		pkt->dscp = class >> 2;
+}
+
 static __always_inline bool parse_ipv4(const struct frame *frame, enum direction dir,
 				       struct packet *pkt, __u32 *end)
 {
@@ -127,11 +144,15 @@ static __always_inline bool parse_ipv4(const struct frame *frame, enum direction
 	if (!ip || ip->version != 4 || ip->ihl < 5)
 		return skip(pkt, COUNTER_MALFORMED);
 
+	pkt->key.local[0] = pkt->key.local[1] = pkt->key.remote[0] = pkt->key.remote[1] = 0;
 	pkt->key.local[2] = pkt->key.remote[2] = bpf_htonl(0xffff);
 	pkt->key.local[3] = dir == DIR_EGRESS ? ip->saddr : ip->daddr;
 	pkt->key.remote[3] = dir == DIR_EGRESS ? ip->daddr : ip->saddr;
 	pkt->key.protocol = ip->protocol;
-	pkt->ecn = ip->tos & ECN_CE;
+	set_traffic_class(pkt, ip->tos);
+	pkt->fragment_id = ip->id;
+	pkt->is_first_fragment = (ip->frag_off & bpf_htons(IP_MORE_FRAGMENTS | IP_OFFSET_MASK)) ==
+				 bpf_htons(IP_MORE_FRAGMENTS);
 	pkt->is_later_fragment = !!(ip->frag_off & bpf_htons(IP_OFFSET_MASK));
 	*end = ip_end(frame, pkt->l4_offset, ip->tot_len);
 	pkt->l4_offset += ip->ihl * 4;
@@ -154,7 +175,7 @@ static __always_inline bool parse_ipv6(const struct frame *frame, enum direction
 		pkt->key.remote[i] = dir == DIR_EGRESS ? dest : source;
 	}
 	next = ip->nexthdr;
-	pkt->ecn = ip->flow_lbl[0] >> 4 & ECN_CE;
+	set_traffic_class(pkt, ip->priority << 4 | ip->flow_lbl[0] >> 4);
 	pkt->l4_offset += sizeof(*ip);
 	*end = ip_end(frame, pkt->l4_offset, ip->payload_len);
 
@@ -168,10 +189,14 @@ static __always_inline bool parse_ipv6(const struct frame *frame, enum direction
 		ext = frame_bytes(frame, pkt->l4_offset, &spare_ext, sizeof(*ext));
 		if (!ext)
 			return skip(pkt, COUNTER_MALFORMED);
-		if (next == NEXTHDR_FRAGMENT)
+		if (next == NEXTHDR_FRAGMENT) {
+			pkt->fragment_id = ext->identification;
 			pkt->is_later_fragment = !!(ext->frag_off & bpf_htons(IP6_OFFSET_MASK));
-		else
+			pkt->is_first_fragment = !pkt->is_later_fragment &&
+						 (ext->frag_off & bpf_htons(IP6_MORE_FRAGMENTS));
+		} else {
 			pkt->l4_offset += ext->reserved * 8;
+		}
 		pkt->l4_offset += sizeof(*ext);
 		next = ext->nexthdr;
 	}
@@ -267,14 +292,18 @@ static __always_inline bool parse_l4(const struct frame *frame, enum direction d
 	}
 }
 
-/* Fills a zeroed packet. False: the frame belongs to no lane, and `unparsed` says why. */
-static __always_inline bool parse(const struct frame *frame, enum direction dir, struct packet *pkt)
+/* Starts at `l4_offset`. False: the frame belongs to no lane, and `unparsed` says why. */
+static __always_inline bool parse_layer(const struct frame *frame, __be16 protocol,
+					struct packet *pkt)
 {
-	__be16 protocol = parse_l2(frame, &pkt->l4_offset);
+	enum direction dir = pkt->dir;
 	__u32 end = 0;
 	bool is_ip;
 
-	pkt->l3_offset = pkt->l4_offset;
+	if (protocol == bpf_htons(ETH_P_TEB))
+		protocol = parse_l2(frame, &pkt->l4_offset);
+	if (!pkt->key.tunnel_id)
+		pkt->l3_offset = pkt->l4_offset;
 	if (protocol == bpf_htons(ETH_P_IP))
 		is_ip = parse_ipv4(frame, dir, pkt, &end);
 	else if (protocol == bpf_htons(ETH_P_IPV6))

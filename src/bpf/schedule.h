@@ -19,6 +19,8 @@
  * that was kept for them; those that drain after it push the clock, so nothing goes uncharged.
  *
  * A lane's floor is a third clock, which a packet takes when it is earlier than the link's.
+ * Light flows skip the queue at the floor's rate. Bulk's floor is shut while the lane is ahead of
+ * it, so its light flows have a clock of their own.
  *
  * The siding is a slow budget for flows whose least window is still too much. A flow spends one
  * round trip there and the next on the open line, to see whether the queue has gone.
@@ -35,6 +37,7 @@
 #define LINK_CREDIT_NS (250 * NSEC_PER_USEC)
 /* Vip traffic that outruns the link rate we were told must not store up debt without end. */
 #define MAX_DRAIN_NS (50 * NSEC_PER_MSEC)
+#define LIGHT_CREDIT_NS (2 * NSEC_PER_MSEC)
 #define CLAIM_TRIES 3
 
 /* A budget with the schedule that holds for this packet. */
@@ -214,6 +217,15 @@ static __always_inline __u64 charge_floor(struct account link, struct account la
 		     span_ns(lane.schedule->floor_cost, req));
 }
 
+static __always_inline int take_light_turn(struct account lane, const struct request *req)
+{
+	if (!lane.schedule->light_cost ||
+	    READ_ONCE(lane.budget->light_clock_ns) > req->now_ns + LIGHT_CREDIT_NS)
+		return 0;
+	claim(&lane.budget->light_clock_ns, req->now_ns, span_ns(lane.schedule->light_cost, req));
+	return 1;
+}
+
 static __always_inline __u64 queue_limit(struct account lane, const struct request *req)
 {
 	return req->unresponsive ? lane.schedule->limit_ns / 4 : lane.schedule->limit_ns;
@@ -243,7 +255,7 @@ static __always_inline struct placement place(struct account link, struct accoun
 	__u64 wait = 0, start;
 	int by_floor;
 
-	if (req->ack) {
+	if (req->ack || (req->light && take_light_turn(lane, req))) {
 		charge_ceiling(lane, req);
 		charge_urgent(link.budget, now, span_ns(link.schedule->cost, req));
 		return out;

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Carries out the schedule on a packet: a stamp for fq or a class for HTB, and an ECN mark. */
+/* Carries out the schedule on a packet: a stamp for fq or a class for HTB, and its marks. */
 #pragma once
 
 #include "heavy.h"
+#include "traffic_class.h"
 #include "window.h"
 
 /* Vip bytes reach the link's clocks at least this often, and in pieces at most this long. */
@@ -82,6 +83,8 @@ static __always_inline enum htb_class htb_class_for(enum lane lane, const struct
 		return req->light || req->ack ? HTB_STANDARD_LIGHT : HTB_STANDARD_HEAVY;
 	if (req->ack)
 		return sided ? HTB_BULK_ACKS_SIDING : HTB_BULK_ACKS;
+	if (req->light)
+		return HTB_BULK_LIGHT;
 	return sided ? HTB_BULK_DATA_SIDING : HTB_BULK_DATA;
 }
 
@@ -115,13 +118,14 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 				  struct departure *departure)
 {
 	struct stream *stream = flow ? &flow->streams[DIR_EGRESS] : NULL;
-	enum lane id = flow ? flow->lane : LANE_STANDARD;
+	enum lane id = flow ? flow->facts.lane : LANE_STANDARD;
 	struct request req = {
 		.now_ns = now,
 		.not_before_ns = stream ? stream->last_stamp_ns : 0,
 		.bytes = pkt->wire_bytes,
 		.dither = meter->packets * GOLDEN_RATIO_32,
-		.light = flow && id == LANE_STANDARD && is_light(flow),
+		.light = flow && is_light(flow) &&
+(id == LANE_STANDARD || (id == LANE_BULK && pkt->is_tcp)),
 		.ack = is_bare_ack(pkt),
 		.unresponsive = !pkt->is_tcp,
 	};
@@ -153,6 +157,8 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 	}
 	meter->queue_ns += placed.queue_ns;
 
+	if (lane.schedule->dscp_plus_one)
+		rewrite_traffic_class(skb, pkt, DSCP_BITS, (lane.schedule->dscp_plus_one - 1) << 2);
 	if (placed.queue_ns > lane.schedule->mark_ns && bpf_skb_ecn_set_ce(skb)) {
 		meter->marked++;
 		if (stream)

@@ -26,10 +26,19 @@ struct {
 	enum lane lane;
 	enum direction direction;
 	enum reason reason;
+	enum stack stack;
+	enum evidence evidence;
+	enum collective collective;
+	enum job_tie job_tie;
+	enum volume volume;
+	enum tunnel tunnel;
+	enum flow_news flow_news;
+	enum peer_table peer_table;
 	enum htb_class htb_class;
 	enum counter counter;
 	enum budget_id budget_id;
 	struct flow_event flow_event;
+	struct owner_answer owner_answer;
 	struct verdict verdict;
 } const volatile exported_types;
 
@@ -45,14 +54,18 @@ struct {
 /* Shared by all devices. The daemon sweeps `flows`; an LRU would evict idle vip flows. */
 DEFINE_MAP(flows, BPF_MAP_TYPE_HASH, struct flow_key, struct flow, MAX_FLOWS, 0);
 DEFINE_MAP(shared, BPF_MAP_TYPE_ARRAY, __u32, struct shared, 1, BPF_F_MMAPABLE);
-DEFINE_MAP(rule_peers, BPF_MAP_TYPE_LPM_TRIE, struct peer_key, struct scopes, MAX_RULE_ENTRIES,
+DEFINE_MAP(rule_peers, BPF_MAP_TYPE_LPM_TRIE, struct peer_key, struct scopes, MAX_RULE_ENTRIES + MAX_TRUSTED_PEERS,
 	   BPF_F_NO_PREALLOC);
 DEFINE_MAP(rule_ports, BPF_MAP_TYPE_LPM_TRIE, struct port_key, struct rule_match, MAX_RULE_ENTRIES,
 	   BPF_F_NO_PREALLOC);
+DEFINE_MAP(rulesets, BPF_MAP_TYPE_ARRAY, __u32, struct ruleset, 2, BPF_F_MMAPABLE);
+DEFINE_MAP(name_states, BPF_MAP_TYPE_ARRAY, __u32, struct name_state, 2 * MAX_NAME_STATES,
+	   BPF_F_MMAPABLE);
+DEFINE_MAP(server_names, BPF_MAP_TYPE_LRU_HASH, struct flow_key, struct server_name, 8192, 0);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 1 << 19);
+	__uint(max_entries, 1 << 21);
 } flow_events SEC(".maps");
 
 /* This device's own. */
@@ -64,6 +77,11 @@ DEFINE_MAP(meters, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct meters, 1, 0);
 static __always_inline void *array_at(void *map, __u32 index)
 {
 	return bpf_map_lookup_elem(map, &index);
+}
+
+static __always_inline const struct ruleset *ruleset_of(const struct facts *facts)
+{
+	return array_at(&rulesets, facts->generation & 1);
 }
 
 static __always_inline __u64 read_clock(void)

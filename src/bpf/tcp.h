@@ -42,8 +42,6 @@ static __always_inline void learn_from_syn(struct __sk_buff *skb, const struct p
 {
 	bool scaled;
 
-	own->saw_syn = true;
-	own->initial_seq = pkt->seq;
 	own->syn_scale =
 		syn_window_scale(skb, pkt->l4_offset + sizeof(struct tcphdr), pkt->payload_offset);
 	if (!other->saw_syn)
@@ -74,6 +72,8 @@ static __always_inline void learn_from_socket(struct __sk_buff *skb, struct flow
 	out->window_scale = BPF_CORE_READ_BITFIELD(tcp, rx_opt.snd_wscale);
 	in->window_scale = BPF_CORE_READ_BITFIELD(tcp, rx_opt.rcv_wscale);
 	out->knows_scale = in->knows_scale = true;
+	flow->facts.has_carried_data[DIR_INGRESS] |= stats->data_segs_in != 0;
+	flow->facts.has_carried_data[DIR_EGRESS] |= stats->data_segs_out != 0;
 	if (stats->rtt_min < NSEC_PER_SEC / NSEC_PER_USEC)
 		out->flight.base_rtt_ns = stats->rtt_min * NSEC_PER_USEC;
 }
@@ -86,7 +86,8 @@ static __always_inline void learn_connection(struct __sk_buff *skb, const struct
 	else if (dir == DIR_EGRESS && !flow->streams[dir].knows_scale)
 		learn_from_socket(skb, flow);
 
-	if (!flow->unsigned_tcp &&
+	/* In a tunnel, nothing says which of the two checksums the device is still to fill in. */
+	if (!flow->unsigned_tcp && !pkt->key.tunnel_id &&
 	    pkt->payload_offset - pkt->l4_offset <= MAX_UNSIGNED_HEADER_BYTES)
 		flow->unsigned_tcp = true;
 }

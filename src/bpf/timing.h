@@ -104,7 +104,7 @@ static __always_inline void track_ack(struct flow *flow, const struct packet *pk
 	struct round_trip trip = { .now_ns = now, .has_one_way = pkt->has_timestamp };
 	struct account link;
 
-	if (flow->lane == LANE_VIP && out->sent_seq - out->acked_seq >= DATA_PAYLOAD_BYTES &&
+	if (flow->facts.lane == LANE_VIP && out->sent_seq - out->acked_seq >= DATA_PAYLOAD_BYTES &&
 	    open_account(&link, DIR_EGRESS, BUDGET_LINK, now))
 		prolong_burst(link, now);
 	if (!(pkt->tcp_flags & TCP_ACK) || !out->knows_seq ||
@@ -121,7 +121,7 @@ static __always_inline void track_ack(struct flow *flow, const struct packet *pk
 		return;
 	trip.delivered_bytes = out->acked_seq - out->counted_seq;
 	trip.one_way_us = pkt->timestamp * USEC_PER_TIMESTAMP_TICK - since / NSEC_PER_USEC;
-	finish_timing(out, DIR_EGRESS, flow->lane, &trip);
+	finish_timing(out, DIR_EGRESS, flow->facts.lane, &trip);
 }
 
 static __always_inline void track_data(struct flow *flow, const struct packet *pkt,
@@ -149,7 +149,7 @@ static __always_inline void track_data(struct flow *flow, const struct packet *p
 	trip.delivered_bytes = in->sent_seq - in->counted_seq;
 	in->counted_seq = in->sent_seq;
 	trip.one_way_us = now / NSEC_PER_USEC - pkt->timestamp * USEC_PER_TIMESTAMP_TICK;
-	finish_timing(in, DIR_INGRESS, flow->lane, &trip);
+	finish_timing(in, DIR_INGRESS, flow->facts.lane, &trip);
 }
 
 __noinline int track_received(struct flow *flow, const struct packet *pkt, __u64 now)
@@ -158,9 +158,9 @@ __noinline int track_received(struct flow *flow, const struct packet *pkt, __u64
 
 	if (!flow || !pkt || !cpu)
 		return 0;
-	track_ack(flow, pkt, lane_meter(cpu, DIR_EGRESS, flow->lane), now);
-	if (flow->lane != LANE_VIP)
-		track_data(flow, pkt, lane_meter(cpu, DIR_INGRESS, flow->lane), now);
+	track_ack(flow, pkt, lane_meter(cpu, DIR_EGRESS, flow->facts.lane), now);
+	if (flow->facts.lane != LANE_VIP)
+		track_data(flow, pkt, lane_meter(cpu, DIR_INGRESS, flow->facts.lane), now);
 	return 0;
 }
 
@@ -176,7 +176,7 @@ __noinline int track_sent(struct flow *flow, const struct packet *pkt,
 	out = &flow->streams[DIR_EGRESS];
 	in = &flow->streams[DIR_INGRESS];
 
-	if (flow->lane != LANE_VIP && (pkt->tcp_flags & TCP_ACK) && in->knows_seq &&
+	if (flow->facts.lane != LANE_VIP && (pkt->tcp_flags & TCP_ACK) && in->knows_seq &&
 	    seq_after(pkt->ack_seq, in->acked_seq)) {
 		in->acked_seq = pkt->ack_seq;
 		if (!in->timed_since_ns && in->knows_edge && seq_after(in->edge_seq, old_edge)) {
@@ -194,7 +194,7 @@ __noinline int track_sent(struct flow *flow, const struct packet *pkt,
 		/* A copy of the last segment is a probe, which our own holding can provoke. */
 		if (end_seq(pkt) != out->sent_seq) {
 			out->signalled = true;
-			lane_meter(cpu, DIR_EGRESS, flow->lane)->losses++;
+			lane_meter(cpu, DIR_EGRESS, flow->facts.lane)->losses++;
 		}
 	} else if (!out->timed_since_ns) {
 		out->counted_seq = out->acked_seq;

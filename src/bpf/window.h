@@ -57,11 +57,11 @@ __noinline int steer(struct __sk_buff *skb, const struct packet *pkt, struct flo
 	__u32 allowed = 0;
 	__be16 from, to;
 
-	if (!pkt || !flow || !cpu || dir >= DIR_COUNT || flow->lane == LANE_VIP ||
+	if (!pkt || !flow || !cpu || dir >= DIR_COUNT || flow->facts.lane == LANE_VIP ||
 	    (pkt->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) != TCP_ACK)
 		return 0;
 	stream = &flow->streams[dir];
-	if (!stream->knows_scale || !open_account(&lane, dir, flow->lane, now))
+	if (!stream->knows_scale || !open_account(&lane, dir, flow->facts.lane, now))
 		return 0;
 	if (lane.schedule->flow_least_bytes && is_steerable(flow, stream) && !is_light(flow))
 		allowed = allowed_flight(&stream->flight, lane.schedule, now,
@@ -74,7 +74,7 @@ __noinline int steer(struct __sk_buff *skb, const struct packet *pkt, struct flo
 	    bpf_l4_csum_replace(skb, pkt->l4_offset + TCP_CHECKSUM_OFFSET, from, to, sizeof(to)))
 		return 0;
 	bpf_skb_store_bytes(skb, pkt->l4_offset + TCP_WINDOW_OFFSET, &to, sizeof(to), 0);
-	lane_meter(cpu, dir, flow->lane)->windows_lowered++;
+	lane_meter(cpu, dir, flow->facts.lane)->windows_lowered++;
 	return 0;
 }
 
@@ -112,7 +112,7 @@ __noinline int take_siding(struct flow *flow, const struct packet *pkt, __u64 no
 		last_in_flight = pkt->ack_seq == stream->sent_seq &&
 				 seq_after(pkt->ack_seq, stream->acked_seq) &&
 				 seq_after(pkt->ack_seq + req.bytes / 2, stream->edge_seq);
-	if (!last_in_flight || !req.bytes || !is_steerable(flow, stream))
+	if (!last_in_flight || !req.bytes || is_light(flow) || !is_steerable(flow, stream))
 		return 0;
 	/* The schedule holds what we send, unless the fabric has proved slower than it assumes. */
 	if (!stream->flight.congested &&

@@ -22,7 +22,7 @@ impl Args {
         let config = Config::load(&file)
             .and_then(|config| config.check_lanes(config.link_rate).map(|()| config))
             .map_err(|error| Kind::Config.error(error))?;
-        tell(format_args!("{} is valid (rules: {})", file.display(), config.rules.rules.len()));
+        tell(format_args!("{} is valid (rules: {})", file.display(), config.classifier.rules.rules.len()));
         Ok(())
     }
 }

@@ -3,8 +3,13 @@
 mod check;
 mod demo;
 mod detach;
+mod explain;
+mod flows;
 mod page_file;
+mod query;
+mod reload;
 mod report;
+mod rule;
 mod run;
 mod status;
 
@@ -17,6 +22,7 @@ use clap::{Parser, Subcommand};
 
 use crate::failure::Kind;
 use page_file::PageFile;
+use query::Query;
 
 /// Keeps a training job's collectives fast beside checkpoints and dataset reads
 #[derive(Parser)]
@@ -32,6 +38,15 @@ enum Command {
     Run(run::Args),
     /// Show what a running viplane is doing
     Status(status::Args),
+    /// List the flows, with their lanes, reasons, rates and owners
+    Flows(flows::Args),
+    /// Say why a live flow is in its lane, or where a capture's flows would go
+    Explain(explain::Args),
+    /// Add, remove or list the rules of a running viplane
+    #[command(subcommand)]
+    Rule(rule::Args),
+    /// Have a running viplane read its config again
+    Reload(reload::Args),
     /// Check a config file
     Check(check::Args),
     /// Restore the host after a viplane that did not stop cleanly
@@ -53,6 +68,10 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => args.run(),
         Command::Status(args) => args.run(),
+        Command::Flows(args) => args.run(),
+        Command::Explain(args) => args.run(),
+        Command::Rule(args) => args.run(),
+        Command::Reload(args) => args.run(),
         Command::Check(args) => args.run(),
         Command::Detach(args) => args.run(),
         Command::Report(args) => args.run(),

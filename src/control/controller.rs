@@ -207,6 +207,8 @@ impl Controller {
         LanePlan {
             ceiling: limits.ceiling,
             guarantee: limits.floor,
+            light_rate: (lane == Lane::Bulk).then_some(limits.floor),
+            dscp: self.settings.lanes.0[lane].dscp,
             mark_after: tunables.ecn.then_some(target.saturating_mul(4)),
             drop_after: tunables.queue_limit.max(least_queue),
             steering: steered.then_some(Steering { target, least_window, weight }),

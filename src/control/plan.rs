@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Time;
-use crate::policy::{PerLane, Rate};
+use crate::policy::{Dscp, PerLane, Rate};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -38,6 +38,9 @@ pub struct LanePlan {
     pub ceiling: Option<Rate>,
     /// Served even during a burst. Zero while the lane is ahead of its floor.
     pub guarantee: Rate,
+    /// For a lane whose guarantee comes and goes: the rate at which light flows skip the queue.
+    pub light_rate: Option<Rate>,
+    pub dscp: Option<Dscp>,
     /// The queueing delays at which packets are marked and dropped.
     pub mark_after: Option<Duration>,
     pub drop_after: Duration,

@@ -2,7 +2,7 @@ use std::ops::{Add, Sub};
 use std::time::Duration;
 
 /// A moment on the monotonic clock, which BPF and fq share. Unlike `Instant`, tests can make one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(u64);
 
 impl Time {

@@ -1,96 +1,87 @@
-//! The flow thread: reports lane changes and sweeps the flow table.
+//! The three threads that look after flows. None holds up another: reading a full table or
+//! searching /proc can take a good part of a second.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use crossbeam_channel::{Receiver, TryRecvError};
+use crossbeam_channel::{Receiver, Sender};
 
-use super::output::Output;
-use crate::datapath::{FlowCounts, FlowEvent, FlowEvents, FlowTable};
-use crate::policy::Rule;
+use super::service::Service;
+use crate::datapath::{Flow, FlowEvents, News};
+use crate::owners;
 use crate::report::{Event, Warning};
 
-const POLL_TIMEOUT: Duration = Duration::from_millis(50);
+const POLL_TIMEOUT: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 const LEAST_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// A full table takes long to read, so sweeps are spaced to use at most this share of a core.
 const SWEEP_DUTY: u32 = 100;
+/// Looking up owners takes at most this share of a core, once this much time is used up.
+const OWNER_DUTY: u32 = 20;
+const OWNER_CREDIT: Duration = Duration::from_millis(500);
 
-/// What other threads need to know of flows, and this one of rules.
-#[derive(Default)]
-pub struct FlowFacts {
-    pub counts: FlowCounts,
-    /// The last two generations: events from before a reload may still be in the ring.
-    rule_names: Vec<(u32, Vec<String>)>,
-}
-
-#[derive(Clone, Default)]
-pub struct SharedFlowFacts(Arc<Mutex<FlowFacts>>);
-
-impl SharedFlowFacts {
-    pub fn lock(&self) -> MutexGuard<'_, FlowFacts> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+fn repeat(service: &Service, mut turn: impl FnMut() -> Result<()>) {
+    loop {
+        if let Err(error) = turn() {
+            service.output.warn(Warning::ControlFailed, None, format!("{error:#}"));
+            thread::sleep(PAUSE_AFTER_FAILURE);
+        }
     }
 }
 
-impl FlowFacts {
-    /// Call this before the kernel has the rules. A rule with no name is known by its number.
-    pub fn name_rules(&mut self, generation: u32, rules: &[Rule]) {
-        let name =
-            |(index, rule): (usize, &Rule)| rule.name.clone().unwrap_or(format!("#{}", index + 1));
-        self.rule_names.retain(|&(earlier, _)| earlier == generation - 1);
-        self.rule_names.push((generation, rules.iter().enumerate().map(name).collect()));
-    }
-
-    fn rule_name(&self, event: &FlowEvent) -> Option<String> {
-        let (_, names) = self.rule_names.iter().find(|known| known.0 == event.rule_generation)?;
-        names.get(event.rule?).cloned()
-    }
-}
-
-pub struct FlowWatch {
-    pub events: FlowEvents,
-    pub table: FlowTable,
-    pub facts: SharedFlowFacts,
-    pub ifaces: HashMap<u32, String>,
-    pub output: Output,
-}
-
-impl FlowWatch {
-    /// Runs until `stop` is closed.
-    pub fn run(&self, stop: &Receiver<()>) {
-        let mut next_sweep = Instant::now();
-        while stop.try_recv() == Err(TryRecvError::Empty) {
-            if let Err(error) = self.turn(&mut next_sweep) {
-                self.output.warn(Warning::ControlFailed, None, format!("{error:#}"));
-                let _ = stop.recv_timeout(Duration::from_secs(10));
+/// Turns the kernel's news into events, and passes on its questions.
+pub fn report_news(service: &Service, ring: &FlowEvents, questions: &Sender<Flow>) {
+    repeat(service, || {
+        let all_news = ring.poll(POLL_TIMEOUT)?;
+        let editions = service.rulebook.now().editions;
+        for (news, flow) in all_news {
+            let (ends, verdict) = (|| service.flows.ends(&flow), || service.flows.verdict(&flow, &editions));
+            match news {
+                News::Lane => service.output.emit(Event::FlowClassified { ends: ends(), verdict: verdict().into() }),
+                News::Collective => flow.untold_collectives().for_each(|collective| {
+                    service.output.emit(Event::Collective { ends: ends(), stack: verdict().stack, collective });
+                }),
+                // If the queue is full, the flow asks again.
+                News::OwnerWanted => drop(questions.try_send(flow)),
+                News::Replaced => {}
             }
         }
-    }
+        Ok(())
+    });
+}
 
-    fn turn(&self, next_sweep: &mut Instant) -> Result<()> {
-        for event in self.events.poll(POLL_TIMEOUT)? {
-            let rule = self.facts.lock().rule_name(&event);
-            self.output.emit(Event::FlowClassified {
-                iface: self.ifaces.get(&event.ifindex).cloned().unwrap_or_default(),
-                protocol: event.flow.protocol.to_string(),
-                local_addr: event.flow.local.ip(),
-                local_port: event.flow.local.port(),
-                remote_addr: event.flow.remote.ip(),
-                remote_port: event.flow.remote.port(),
-                lane: event.lane,
-                reason: event.cause,
-                rule,
-            });
-        }
+/// Questions that come together share one search.
+pub fn answer_questions(service: &Service, questions: &Receiver<Flow>) {
+    let mut paid_until = Instant::now();
+    repeat(service, || {
+        let first = questions.recv()?;
+        thread::sleep(paid_until.saturating_duration_since(Instant::now() + OWNER_CREDIT * OWNER_DUTY));
+        let flows: Vec<Flow> = [first].into_iter().chain(questions.try_iter().take(questions.len())).collect();
 
         let started = Instant::now();
-        if started >= *next_sweep {
-            let counts = self.table.sweep(super::now())?;
-            self.facts.lock().counts = counts;
-            *next_sweep = started + (started.elapsed() * SWEEP_DUTY).max(LEAST_SWEEP_INTERVAL);
+        let found = owners::find(&flows);
+        owners::tell(&service.flows.table, service.rulebook.now().editions.latest(), &flows, &found)?;
+        paid_until = paid_until.max(started) + started.elapsed() * OWNER_DUTY;
+        Ok(())
+    });
+}
+
+/// Sweeps the table, ends live rules, and moves silent flows when the rules have `changed`.
+pub fn keep_house(service: &Service, changed: &Receiver<()>) {
+    let mut next_sweep = Instant::now();
+    repeat(service, || {
+        let next_expiry = service.rulebook.now().live.next_expiry();
+        if changed.recv_deadline(next_sweep.min(next_expiry.unwrap_or(next_sweep))).is_ok() {
+            service.flows.follow_rules(&service.rulebook.now().editions)?;
+        }
+        let started = Instant::now();
+        if next_expiry.is_some_and(|expiry| expiry <= started) {
+            service.expire_rules()?;
+        } else if started >= next_sweep {
+            service.flows.sweep()?;
+            next_sweep = started + (started.elapsed() * SWEEP_DUTY).max(LEAST_SWEEP_INTERVAL);
         }
         Ok(())
-    }
+    });
 }

@@ -49,6 +49,13 @@ fn stats_interval(text: &str) -> Result<Duration> {
     Ok(interval)
 }
 
+/// The file that was named, else the default one if it exists.
+pub fn load_config(named: Option<&Path>) -> Result<Config> {
+    let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
+    let config = named.or(default).map(Config::load).transpose();
+    Ok(config.map_err(|error| Kind::Config.error(error))?.unwrap_or_default())
+}
+
 /// The cgroup whose connections are to ask for ECN.
 pub(super) fn ecn_cgroup(config: &Config) -> Result<Option<File>> {
     let path = config.negotiate_ecn.as_deref().filter(|_| !config.observe);
@@ -59,11 +66,7 @@ pub(super) fn ecn_cgroup(config: &Config) -> Result<Option<File>> {
 impl Options {
     /// Reads the config file and lets the flags win over it.
     pub(super) fn config(&self) -> Result<Config> {
-        let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
-        let mut config = match self.config.as_deref().or(default) {
-            Some(path) => Config::load(path).map_err(|error| Kind::Config.error(error))?,
-            None => Config::default(),
-        };
+        let mut config = load_config(self.config.as_deref())?;
         if !self.iface.is_empty() {
             config.ifaces.clone_from(&self.iface);
         }
@@ -92,8 +95,12 @@ impl Options {
         Ok(devices)
     }
 
-    /// Fails if the config's floors do not fit the link.
-    pub(super) fn link_rate(&self, config: &Config, device: &Device) -> Result<LinkRate> {
+    /// Fails if the config's floors do not fit a link.
+    pub(super) fn link_rates(&self, config: &Config, devices: &[Device]) -> Result<Vec<LinkRate>> {
+        devices.iter().map(|device| self.link_rate(config, device)).collect()
+    }
+
+    fn link_rate(&self, config: &Config, device: &Device) -> Result<LinkRate> {
         let speed = || device.speed_mbit().map(|speed| Rate::mbit(speed.into()));
         let link_rate_bps = config.link_rate.or_else(speed);
         let link_rate_source = match (self.link_rate, config.link_rate, link_rate_bps) {

@@ -65,10 +65,11 @@ fn write_events(items: &Receiver<Item>, host: &str, mut sink: impl Write) {
         }
     };
 
-    let mut expected = 0;
+    let (mut expected, mut stopped) = (0, false);
     for item in items {
         match item {
             Item::Flushed(done) => drop(done.send(())),
+            Item::Event { .. } if stopped => {}
             Item::Event { seq, time, event } => {
                 if seq > expected {
                     let message =
@@ -77,6 +78,8 @@ fn write_events(items: &Receiver<Item>, host: &str, mut sink: impl Write) {
                     write(seq - 1, time, &Event::Warning { code, iface: None, message });
                 }
                 write(seq, time, &event);
+                // Threads that still run may go on telling, but a stream ends with its stop.
+                stopped = matches!(event, Event::Stopped { .. });
                 expected = seq + 1;
             }
         }

@@ -2,36 +2,35 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
-use crossbeam_channel::{Sender, bounded};
+use crossbeam_channel::bounded;
 use nix::sys::signal::{SigSet, Signal};
 
 use super::control_loop::{self, Command};
-use super::flow_watch::{FlowWatch, SharedFlowFacts};
+use super::flow_desk::FlowDesk;
 use super::managed::Managed;
 use super::options::ecn_cgroup;
 use super::output::Output;
-use super::socket::{self, Request};
-use super::{Options, now, spawn};
-use crate::datapath::{Installer, Port, RuleMaps, ShaperKind, Tables};
+use super::rulebook::Rulebook;
+use super::service::Service;
+use super::{Options, VERSION, flow_watch, now, socket, spawn};
+use crate::datapath::{Installer, Port, ShaperKind, Tables};
 use crate::host::privilege::{self, Capability};
 use crate::host::{Change, Device, DeviceLock, Journal, Netlink, RunDir, bpffs};
 use crate::policy::{Config, ShaperChoice};
-use crate::report::{Event, LinkRate, ReadyDevice, Status, Warning};
+use crate::report::{Event, LinkRate, ReadyDevice, Warning};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
+const QUEUED_QUESTIONS: usize = 16_384;
 
 struct Daemon<'a> {
     options: &'a Options,
     devices: Vec<Device>,
-    /// The one in force, for the socket thread too.
-    config: Arc<Mutex<Arc<Config>>>,
+    /// As it was at the start.
+    config: Arc<Config>,
     ecn_cgroup: Option<File>,
-    facts: SharedFlowFacts,
     output: Output,
 }
 
@@ -43,7 +42,7 @@ pub fn run(options: &Options, run_dir: &Path) -> Result<()> {
     let config = options.config()?;
     let mut netlink = Netlink::open()?;
     let devices = options.devices(&config, &mut netlink)?;
-    let links = link_rates(options, &config, &devices)?;
+    let links = options.link_rates(&config, &devices)?;
     let ecn_cgroup = ecn_cgroup(&config)?;
     privilege::require("run", &[Capability::NetAdmin, Capability::Bpf, Capability::Perfmon])?;
     let _locks = devices.iter().map(DeviceLock::take).collect::<Result<Vec<_>>>()?;
@@ -56,9 +55,8 @@ pub fn run(options: &Options, run_dir: &Path) -> Result<()> {
     let daemon = Daemon {
         options,
         devices,
-        config: Arc::new(Mutex::new(config.into())),
+        config: config.into(),
         ecn_cgroup,
-        facts: SharedFlowFacts::default(),
         output: Output::start(std::io::stdout())?,
     };
     let served = daemon
@@ -77,23 +75,15 @@ pub fn run(options: &Options, run_dir: &Path) -> Result<()> {
     restored.context("the host was not fully restored; `viplane detach` tries again")
 }
 
-fn link_rates(options: &Options, config: &Config, devices: &[Device]) -> Result<Vec<LinkRate>> {
-    devices.iter().map(|device| options.link_rate(config, device)).collect()
-}
-
 struct Installed {
     managed: Vec<Managed>,
     tables: Tables,
-    rules: RuleMaps,
+    rulebook: Rulebook,
     /// Held back so that `ready` is the first line, and a failed start prints none.
     warnings: Vec<(Warning, Option<String>, String)>,
 }
 
 impl Daemon<'_> {
-    fn config(&self) -> Arc<Config> {
-        self.config.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
     fn install(
         &self,
         links: &[LinkRate],
@@ -101,7 +91,7 @@ impl Daemon<'_> {
         netlink: &mut Netlink,
         journal: &mut Journal,
     ) -> Result<Installed> {
-        let config = self.config();
+        let config = &self.config;
         let mut warnings = Vec::new();
         let unwanted = |index| self.devices.iter().all(|device| device.index != index);
         journal.undo(netlink, |change| change.ifindex().is_some_and(unwanted))?;
@@ -122,13 +112,12 @@ impl Daemon<'_> {
         let mut managed = Vec::new();
         for (device, &link) in self.devices.iter().zip(links) {
             let port =
-                Port::load(&mut installer, device.clone(), &self.options.port(&config, link))?;
-            managed.push(Managed::new(port, &config, link, self.options.stats_interval, now()));
+                Port::load(&mut installer, device.clone(), &self.options.port(config, link))?;
+            managed.push(Managed::new(port, config, link, self.options.stats_interval, now()));
         }
         let tables = installer.tables.take().context("there is no device to manage")?;
         tables.flows()?.recount()?;
-        let mut rules = tables.rules()?;
-        self.install_rules(&mut rules, &config)?;
+        let rulebook = Rulebook::install(tables.rules()?, config.clone())?;
 
         for device in &mut managed {
             let (fallback, port) = (device.fallback(), &mut device.port);
@@ -145,111 +134,60 @@ impl Daemon<'_> {
                 warnings.push((Warning::HtbFallback, Some(iface.clone()), message));
             }
         }
-        Ok(Installed { managed, tables, rules, warnings })
-    }
-
-    fn install_rules(&self, rules: &mut RuleMaps, config: &Config) -> Result<()> {
-        self.facts.lock().name_rules(rules.next_generation(), &config.rules.rules);
-        rules.install(&config.rules)
+        Ok(Installed { managed, tables, rulebook, warnings })
     }
 
     /// Returns the signal that stopped it.
     fn serve(&self, installed: Installed, run_dir: &RunDir, signals: &SigSet) -> Result<Signal> {
-        let Installed { managed, tables, mut rules, warnings } = installed;
+        let Installed { managed, tables, rulebook, warnings } = installed;
         let (listener, netlink) = (socket::bind(run_dir)?, Netlink::open()?);
-        let watch = FlowWatch {
-            events: tables.events()?,
-            table: tables.flows()?,
-            facts: self.facts.clone(),
-            ifaces: self.devices.iter().map(|device| (device.index, device.name.clone())).collect(),
-            output: self.output.clone(),
-        };
+        let ifaces = self.devices.iter().map(|device| (device.index, device.name.clone()));
+        let (flows, ring) = (FlowDesk::new(tables.flows()?, ifaces.collect()), tables.events()?);
 
         let negotiate = |(cgroup, device): (_, &Managed)| device.port.negotiate_ecn(cgroup);
         let _ecn_link = self.ecn_cgroup.as_ref().zip(managed.first()).map(negotiate).transpose()?;
 
-        let config = self.config();
+        let config = &self.config;
         let ready =
             |device: &Managed| ReadyDevice { port: device.port.info.clone(), link: device.link() };
         self.output.emit(Event::Ready {
             version: VERSION,
             pid: std::process::id(),
             observe: config.observe,
-            rules: config.rules.rules.len(),
+            rules: config.classifier.rules.rules.len(),
             devices: managed.iter().map(ready).collect(),
         });
         for (code, iface, message) in warnings {
             self.output.warn(code, iface.as_deref(), message);
         }
 
-        let (commands, inbox) = bounded(16);
-        let (stop_watching, stop) = bounded(0);
+        let ((control, inbox), (rules_changed, changes)) = (bounded(16), bounded(1));
+        let (asking, questions) = bounded(QUEUED_QUESTIONS);
+        let (options, devices, output) = (self.options.clone(), self.devices.clone(), self.output.clone());
+        let started = Instant::now();
+        let service = Arc::new(Service { options, devices, rulebook, flows, output, control, rules_changed, started });
+
         let output = self.output.clone();
-        let threads = [
-            spawn("control", move || control_loop::run(managed, netlink, &inbox, &output))?,
-            spawn("flows", move || watch.run(&stop))?,
-        ];
-        let answer = self.answerer(commands.clone());
-        spawn("socket", move || socket::serve(&listener, answer))?;
+        let control = spawn("control", move || control_loop::run(managed, netlink, &inbox, &output))?;
+        // These change nothing on the host, so they end with the process.
+        let start = |name, work: Box<dyn FnOnce(&Service) + Send>| {
+            let service = service.clone();
+            spawn(name, move || work(&service))
+        };
+        start("news", Box::new(move |service| flow_watch::report_news(service, &ring, &asking)))?;
+        start("owners", Box::new(move |service| flow_watch::answer_questions(service, &questions)))?;
+        start("house", Box::new(move |service| flow_watch::keep_house(service, &changes)))?;
+        start("socket", Box::new(move |service| socket::serve(&listener, |request| service.answer(request))))?;
 
         let signal = loop {
             match signals.wait()? {
-                Signal::SIGHUP => {
-                    if let Err(error) = self.reload(&mut rules, &commands) {
-                        let message = format!("the old config stays: {error:#}");
-                        self.output.warn(Warning::ReloadFailed, None, message);
-                    }
-                }
+                // A failure has been told in a warning.
+                Signal::SIGHUP => drop(service.reload()),
                 stop => break stop,
             }
         };
-        drop((commands.send(Command::Stop), stop_watching));
-        // A thread that panicked has said so, and the host must be restored all the same.
-        threads.into_iter().for_each(|thread| drop(thread.join()));
+        // If it panicked it has said so, and the host must be restored all the same.
+        drop((service.control.send(Command::Stop), control.join()));
         Ok(signal)
-    }
-
-    fn reload(&self, rules: &mut RuleMaps, commands: &Sender<Command>) -> Result<()> {
-        let (old, mut new) = (self.config(), self.options.config()?);
-        let links = link_rates(self.options, &new, &self.devices)?;
-        self.install_rules(rules, &new)?;
-
-        if new.keep_what_needs_a_restart(&old) {
-            let message =
-                "iface, shaper, xdp, observe and negotiate_ecn change only with a restart";
-            self.output.warn(Warning::RestartNeeded, None, message);
-        }
-        let new = Arc::new(new);
-        commands
-            .send(Command::Reconfigure(new.clone(), links))
-            .ok()
-            .context("control has stopped")?;
-        self.output.emit(Event::Reloaded { rules: new.rules.rules.len() });
-        *self.config.lock().unwrap_or_else(PoisonError::into_inner) = new;
-        Ok(())
-    }
-
-    fn answerer(
-        &self,
-        commands: Sender<Command>,
-    ) -> impl Fn(Request) -> Result<serde_json::Value> + use<> {
-        let (config, facts, started) = (self.config.clone(), self.facts.clone(), Instant::now());
-        move |Request::Status| {
-            let (reply, devices) = bounded(1);
-            let _ = commands.send_timeout(Command::Status(reply), STATUS_TIMEOUT);
-            let devices =
-                devices.recv_timeout(STATUS_TIMEOUT).context("control does not answer")?;
-            let config = config.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            Ok(serde_json::to_value(Status {
-                v: 1,
-                version: VERSION.into(),
-                pid: std::process::id(),
-                uptime_s: started.elapsed().as_secs(),
-                observe: config.observe,
-                rules: config.rules.rules.len(),
-                flows: facts.lock().counts,
-                devices,
-            })?)
-        }
     }
 }

@@ -1,7 +1,7 @@
-//! The flow table, and the ring buffer that says when a flow changes lane.
+//! The flow table, and the ring buffer that tells of changes in it.
 
 use std::mem::offset_of;
-use std::net::{Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -9,80 +9,56 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, unbounded};
 use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle, RingBuffer, RingBufferBuilder};
-use serde::Serialize;
 
-use super::intf::{self, from_bytes, lane_from, reason};
+use super::intf::{self, bytes_of, flow_news, from_bytes};
 use super::mapped::MappedArray;
+use super::sys::each_entry;
+use super::{Flow, JobTie, Skb, test_run};
 use crate::control::Time;
-use crate::policy::{Lane, PerLane, Protocol};
+use crate::policy::{Lane, PerLane};
 
 /// How long an entry outlives its last packet.
 const CLOSED_LIFE: Duration = Duration::from_secs(10);
 const OPEN_LIFE: Duration = Duration::from_secs(120);
 /// A job's connections are silent through a long checkpoint or evaluation.
 const VIP_LIFE: Duration = Duration::from_secs(3600);
-const SWEEP_BATCH: u32 = 1024;
 
 pub type FlowCounts = PerLane<u64>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FlowId {
-    pub local: SocketAddr,
-    pub remote: SocketAddr,
-    pub protocol: Protocol,
+pub enum News {
+    Lane,
+    Collective,
+    OwnerWanted,
+    /// A new connection takes the flow's ports. Only a replay is told.
+    Replaced,
 }
 
-/// Why a flow is in its lane.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Cause {
-    Default,
-    Rule,
-    Gloo,
-    Heavy,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FlowEvent {
-    pub flow: FlowId,
-    pub ifindex: u32,
-    pub lane: Lane,
-    pub cause: Cause,
-    /// The matching rule's index, and the generation of the rules that it counts in.
-    pub rule: Option<usize>,
-    pub rule_generation: u32,
-}
-
-impl From<intf::flow_event> for FlowEvent {
-    fn from(event: intf::flow_event) -> Self {
-        let end = |words: [u32; 4], port| {
-            let bytes: [u8; 16] = std::array::from_fn(|i| words[i / 4].to_ne_bytes()[i % 4]);
-            SocketAddr::new(Ipv6Addr::from(bytes).to_canonical(), port)
-        };
-        let key = event.key;
-        Self {
-            flow: FlowId {
-                local: end(key.local, key.local_port),
-                remote: end(key.remote, key.remote_port),
-                protocol: Protocol(key.protocol),
-            },
-            ifindex: event.ifindex,
-            lane: lane_from(event.lane),
-            cause: match reason(event.reason.into()) {
-                reason::REASON_RULE => Cause::Rule,
-                reason::REASON_GLOO => Cause::Gloo,
-                reason::REASON_HEAVY => Cause::Heavy,
-                _ => Cause::Default,
-            },
-            rule: (event.rule as usize).checked_sub(1),
-            rule_generation: event.rule_generation,
+impl News {
+    fn from(news: u32) -> Self {
+        match flow_news(news) {
+            flow_news::NEWS_COLLECTIVE => Self::Collective,
+            flow_news::NEWS_OWNER_WANTED => Self::OwnerWanted,
+            flow_news::NEWS_REPLACED => Self::Replaced,
+            _ => Self::Lane,
         }
     }
 }
 
+/// What a flow's owner means for it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OwnerAnswer {
+    /// The index and lane of the first rule that names an owner and matches.
+    pub rule: Option<(usize, Lane)>,
+    pub is_trusted: bool,
+    pub job_tie: JobTie,
+    /// Otherwise the flow asks again.
+    pub is_final: bool,
+}
+
 pub struct FlowEvents {
     ring: RingBuffer<'static>,
-    read: Receiver<FlowEvent>,
+    read: Receiver<(News, Flow)>,
 }
 
 impl FlowEvents {
@@ -93,14 +69,14 @@ impl FlowEvents {
         let mut builder = RingBufferBuilder::new();
         builder.add(map, move |record| {
             let event = from_bytes::<intf::flow_event>(record);
-            let _ = event.map(|event| sender.send(event.into()));
+            let _ = event.map(|event| sender.send((News::from(event.news), event.into())));
             // Hands control back, or a flood would be read for ever.
             if sender.len() < Self::BATCH { 0 } else { -libc::EINTR }
         })?;
         Ok(Self { ring: builder.build()?, read })
     }
 
-    pub fn poll(&self, timeout: Duration) -> Result<Vec<FlowEvent>> {
+    pub fn poll(&self, timeout: Duration) -> Result<Vec<(News, Flow)>> {
         match self.ring.poll(timeout) {
             Err(error) if error.kind() != ErrorKind::Interrupted => {
                 Err(error).context("cannot read flow events")
@@ -111,44 +87,79 @@ impl FlowEvents {
 }
 
 pub struct FlowTable {
-    flows: MapHandle,
-    shared: MappedArray<intf::shared>,
+    pub(super) flows: MapHandle,
+    pub(super) server_names: MapHandle,
+    pub(super) shared: MappedArray<intf::shared>,
+    pub(super) answer: OwnedFd,
 }
 
 impl FlowTable {
-    pub(super) fn new(flows: MapHandle, shared: MappedArray<intf::shared>) -> Self {
-        Self { flows, shared }
-    }
-
     /// Counts the entries of a table that an earlier run left, before our programs add to it.
     pub fn recount(&self) -> Result<()> {
-        self.count().store(self.entries()?.count() as u64, Relaxed);
+        let mut count = 0;
+        self.each(|_, _| count += 1)?;
+        self.count().store(count, Relaxed);
         Ok(())
     }
 
-    /// Removes the flows that have ended, and counts the rest.
-    pub fn sweep(&self, now: Time) -> Result<FlowCounts> {
+    /// Removes the flows that have ended. Counts the rest, and shows each to `kept`.
+    pub fn sweep(&self, now: Time, mut kept: impl FnMut(Flow)) -> Result<FlowCounts> {
         let mut counts = FlowCounts::default();
-        for (key, flow) in self.entries()? {
-            let lane = lane_from(flow.lane);
-            let life = match lane {
-                _ if flow.closed != 0 => CLOSED_LIFE,
+        self.each(|key, entry| {
+            let flow = Flow::new(*key, entry);
+            let life = match flow.lane() {
+                _ if flow.is_closed() => CLOSED_LIFE,
                 Lane::Vip => VIP_LIFE,
                 _ => OPEN_LIFE,
             };
-            if now - Time::from_nanos(flow.last_seen_ns) <= life || flow.last_seen_ns == 0 {
-                counts[lane] += u64::from(flow.closed == 0);
-            } else if self.flows.delete(&key).is_ok() {
+            if now - Time::from_nanos(entry.last_seen_ns) <= life || entry.last_seen_ns == 0 {
+                counts[flow.lane()] += u64::from(!flow.is_closed());
+                kept(flow);
+            } else if self.flows.delete(bytes_of(key)).is_ok() {
                 self.count().fetch_sub(1, Relaxed);
             }
-        }
+        })?;
         Ok(counts)
     }
 
-    fn entries(&self) -> Result<impl Iterator<Item = (Vec<u8>, intf::flow)>> {
-        let entries = self.flows.lookup_batch(SWEEP_BATCH, MapFlags::ANY, MapFlags::ANY);
-        let entries = entries.context("cannot read the flow table")?;
-        Ok(entries.filter_map(|(key, value)| Some((key, from_bytes(&value)?))))
+    pub fn select(&self, wanted: impl Fn(&Flow) -> bool) -> Result<Vec<Flow>> {
+        let mut flows = Vec::new();
+        self.each(|key, entry| flows.extend(Some(Flow::new(*key, entry)).filter(&wanted)))?;
+        Ok(flows)
+    }
+
+    /// Only the names of recent connections are kept.
+    pub fn server_name(&self, flow: &Flow) -> Option<String> {
+        let key = (flow.facts.has_name != 0).then(|| bytes_of(&flow.key))?;
+        let name: intf::server_name = from_bytes(&self.server_names.lookup(key, MapFlags::ANY).ok()??)?;
+        let text = String::from_utf8_lossy(&name.text[..name.len.into()]);
+        (name.born_ns == flow.facts.born_ns).then(|| text.into())
+    }
+
+    /// Applies the rules in force, as the flow's next packet would. `owner` counts only if it was
+    /// worked out for their `generation`.
+    pub fn update(&self, flow: &Flow, generation: u32, owner: Option<OwnerAnswer>) -> Result<()> {
+        let OwnerAnswer { rule, is_trusted, job_tie, is_final } = owner.unwrap_or_default();
+        let answer = intf::owner_answer {
+            key: flow.key,
+            generation,
+            born_ns: flow.facts.born_ns,
+            mark: flow.subject().mark,
+            dscp: flow.subject().dscp.0,
+            rule: rule.map_or(0, |(index, _)| index as u32 + 1),
+            lane: rule.map_or(0, |(_, lane)| lane as u8),
+            is_trusted: is_trusted.into(),
+            job_tie: job_tie as u8,
+            is_final: is_final.into(),
+            has_owner: owner.is_some().into(),
+            ..Default::default()
+        };
+        let ran = test_run(self.answer.as_fd(), bytes_of(&answer), Some(&mut Skb::default()));
+        ran.map(drop).context("cannot update a flow")
+    }
+
+    fn each(&self, each: impl FnMut(&intf::flow_key, &intf::flow)) -> Result<()> {
+        each_entry(&self.flows, each).context("cannot read the flow table")
     }
 
     fn count(&self) -> &AtomicU64 {

@@ -4,7 +4,8 @@
 //! link ─┬─ vip                          static link ─┬─ standard     static vip
 //!       ├─ standard ─┬─ light                        └─ bulk
 //!       │            └─ heavy
-//!       └─ bulk ─┬─ data, and its siding
+//!       └─ bulk ─┬─ light
+//!                ├─ data, and its siding
 //!                └─ ACKs, and theirs
 //! ```
 //!
@@ -40,10 +41,11 @@ const MAX_LEAF_BYTES: u64 = 256 << 20;
 /// With Ethernet, IPv4 and timestamps.
 const ACK_BYTES: f64 = 66.0;
 
-const LEAVES: [(id, Lane); 10] = [
+const LEAVES: [(id, Lane); 11] = [
     (id::HTB_VIP, Lane::Vip),
     (id::HTB_STANDARD_LIGHT, Lane::Standard),
     (id::HTB_STANDARD_HEAVY, Lane::Standard),
+    (id::HTB_BULK_LIGHT, Lane::Bulk),
     (id::HTB_BULK_DATA, Lane::Bulk),
     (id::HTB_BULK_DATA_SIDING, Lane::Bulk),
     (id::HTB_BULK_ACKS, Lane::Bulk),
@@ -121,6 +123,7 @@ impl HtbShaper {
         let PerLane { standard, bulk, .. } = plan.lanes;
         let trickle = TRICKLE.min(stated.scaled(0.01)).min(bulk.ceiling.unwrap_or(TRICKLE));
         let bulk = LanePlan { guarantee: bulk.guarantee.max(trickle), ..bulk };
+        let light_bulk = LanePlan { guarantee: bulk.light_rate.unwrap_or_default(), ..bulk };
         let borrower = LanePlan { guarantee: Rate::ZERO, ..standard };
         let part = |class, guarantee, ceiling: Option<Rate>| {
             lane_class(class, id::HTB_BULK, &LanePlan { guarantee, ceiling, ..bulk }, Lane::Bulk)
@@ -133,6 +136,7 @@ impl HtbShaper {
             lane_class(id::HTB_STANDARD_LIGHT, id::HTB_STANDARD, &standard, Lane::Vip),
             lane_class(id::HTB_STANDARD_HEAVY, id::HTB_STANDARD, &borrower, Lane::Standard),
             lane_class(id::HTB_BULK, id::HTB_LINK, &bulk, Lane::Bulk),
+            lane_class(id::HTB_BULK_LIGHT, id::HTB_BULK, &light_bulk, Lane::Standard),
             part(id::HTB_BULK_DATA, Rate::ZERO, None),
             part(id::HTB_BULK_DATA_SIDING, Rate::ZERO, plan.siding_rate),
             part(id::HTB_BULK_ACKS, Rate::MAX, None),

@@ -2,7 +2,7 @@
 
 use plain::Plain;
 
-use crate::policy::{Direction, Lane, MAX_RULE_ENTRIES, MAX_SCOPE_DEPTH};
+use crate::policy::{self, Direction, Lane, StackId};
 
 #[allow(clippy::undocumented_unsafe_blocks)]
 pub(super) mod skeleton {
@@ -17,7 +17,8 @@ macro_rules! plain {
     };
 }
 plain!(flow_key, flow, flow_event, shared, switches, plan, budget, meters);
-plain!(peer_key, scopes, port_key, rule_match);
+plain!(peer_key, scopes, port_key, rule_match, ruleset, name_state);
+plain!(owner_answer, server_name);
 
 // Policy cannot see this file, so it has its own copies of these.
 const _: () = {
@@ -26,8 +27,16 @@ const _: () = {
     assert!(Lane::Bulk as u32 == lane::LANE_BULK.0);
     assert!(Direction::Egress as u32 == direction::DIR_EGRESS.0);
     assert!(Direction::Ingress as u32 == direction::DIR_INGRESS.0);
-    assert!(MAX_SCOPE_DEPTH == limit::MAX_SCOPE_DEPTH.0 as usize);
-    assert!(2 * MAX_RULE_ENTRIES == limit::MAX_RULE_ENTRIES.0 as usize);
+    assert!(policy::MAX_SCOPE_DEPTH == limit::MAX_SCOPE_DEPTH.0 as usize);
+    assert!(2 * policy::MAX_RULE_ENTRIES == limit::MAX_RULE_ENTRIES.0 as usize);
+    assert!(2 * policy::MAX_TRUSTED_PEERS == limit::MAX_TRUSTED_PEERS.0 as usize);
+    assert!(policy::MAX_SELECTORS == limit::MAX_SELECTORS.0 as usize);
+    assert!(policy::MAX_SIGNATURES == limit::MAX_SIGNATURES.0 as usize);
+    assert!(policy::OPENING_BYTES == limit::OPENING_BYTES.0 as usize);
+    assert!(policy::MAX_STACKS == limit::MAX_STACKS.0 as usize);
+    assert!(policy::MAX_STACK_PORTS == limit::MAX_STACK_PORTS.0 as usize);
+    assert!(policy::MAX_NAME_STATES == limit::MAX_NAME_STATES.0 as usize);
+    assert!(StackId::NAMED_IN_KERNEL.len() == stack::STACK_HTTP_UPLOAD.0 as usize);
     assert!(crate::host::ROOT_HANDLE.major as u32 == limit::QDISC_MAJOR.0);
 };
 

@@ -2,6 +2,7 @@
 
 mod attach;
 mod edt;
+mod flow;
 mod flows;
 mod htb;
 pub mod intf;
@@ -11,13 +12,15 @@ pub mod native;
 mod port;
 mod programs;
 mod rules;
+mod ruleset;
 mod sampler;
 mod schedule;
 mod shaper;
 mod sys;
 
 pub use attach::{IngressHook, TcHookKind};
-pub use flows::{Cause, FlowCounts, FlowEvent, FlowEvents, FlowId, FlowTable};
+pub use flow::{Cause, Collective, Evidence, Flow, FlowId, JobTie, Tunnel, Volume};
+pub use flows::{FlowCounts, FlowEvents, FlowTable, News, OwnerAnswer};
 pub use meters::{Counters, LaneTotals, Totals};
 pub use port::{Installer, Port, PortInfo, PortOptions};
 pub use programs::{Hook, LoadOptions, Programs, Tables};

@@ -14,6 +14,7 @@ use super::intf::skeleton::{DatapathSkel, DatapathSkelBuilder};
 use super::intf::{self, switches};
 use super::mapped::MappedArray;
 use super::meters::Meters;
+use super::ruleset::Rulesets;
 use super::{FlowEvents, FlowTable, RuleMaps, Schedules, ShaperKind, Totals};
 use crate::control::Time;
 use crate::failure::Kind;
@@ -52,12 +53,22 @@ pub struct Tables {
     shared: MapHandle,
     rule_peers: MapHandle,
     rule_ports: MapHandle,
+    rulesets: MapHandle,
+    name_states: MapHandle,
+    server_names: MapHandle,
     flow_events: MapHandle,
+    /// The program that writes into a flow.
+    answer: OwnedFd,
 }
 
 impl Tables {
     pub fn flows(&self) -> Result<FlowTable> {
-        Ok(FlowTable::new(MapHandle::try_from(&self.flows)?, MappedArray::new(&self.shared)?))
+        Ok(FlowTable {
+            flows: MapHandle::try_from(&self.flows)?,
+            server_names: MapHandle::try_from(&self.server_names)?,
+            shared: MappedArray::new(&self.shared)?,
+            answer: self.answer.try_clone()?,
+        })
     }
 
     pub fn events(&self) -> Result<FlowEvents> {
@@ -68,7 +79,8 @@ impl Tables {
     pub fn rules(&self) -> Result<RuleMaps> {
         let peers = MapHandle::try_from(&self.rule_peers)?;
         let ports = MapHandle::try_from(&self.rule_ports)?;
-        Ok(RuleMaps::new(peers, ports, MappedArray::new(&self.shared)?))
+        let (rulesets, names) = (MappedArray::new(&self.rulesets)?, MappedArray::new(&self.name_states)?);
+        Ok(RuleMaps::new(peers, ports, Rulesets { rulesets, names }, MappedArray::new(&self.shared)?))
     }
 }
 
@@ -113,6 +125,9 @@ impl Programs {
             open.maps.shared.reuse_fd(tables.shared.as_fd())?;
             open.maps.rule_peers.reuse_fd(tables.rule_peers.as_fd())?;
             open.maps.rule_ports.reuse_fd(tables.rule_ports.as_fd())?;
+            open.maps.rulesets.reuse_fd(tables.rulesets.as_fd())?;
+            open.maps.name_states.reuse_fd(tables.name_states.as_fd())?;
+            open.maps.server_names.reuse_fd(tables.server_names.as_fd())?;
             open.maps.flow_events.reuse_fd(tables.flow_events.as_fd())?;
         } else if let Some(pin) = &options.flow_table_pin {
             open.maps.flows.set_pin_path(pin)?;
@@ -128,7 +143,11 @@ impl Programs {
             shared: MapHandle::try_from(&maps.shared)?,
             rule_peers: MapHandle::try_from(&maps.rule_peers)?,
             rule_ports: MapHandle::try_from(&maps.rule_ports)?,
+            rulesets: MapHandle::try_from(&maps.rulesets)?,
+            name_states: MapHandle::try_from(&maps.name_states)?,
+            server_names: MapHandle::try_from(&maps.server_names)?,
             flow_events: MapHandle::try_from(&maps.flow_events)?,
+            answer: programs.viplane_answer.as_fd().try_clone_to_owned()?,
         };
         let kept = Self {
             connect: options

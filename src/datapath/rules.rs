@@ -1,19 +1,21 @@
 //! Writes compiled rules into the kernel. A packet sees the old rules or the new, never a mix.
 
+use std::collections::BTreeSet;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Release;
 
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
-use super::intf::{self, bytes_of};
+use super::intf::{self, bytes_of, peer_table};
 use super::mapped::MappedArray;
+use super::ruleset::Rulesets;
 use crate::host::monotonic_nanos;
-use crate::policy::RuleTable;
+use crate::policy::{Classifier, mapped};
 
 /// The key fields that come before the address, and before the protocol.
 const PEER_FIXED_BITS: u32 = 32;
-const PORT_FIXED_BITS: u32 = 40;
+const PORT_FIXED_BITS: u32 = 88;
 
 #[derive(Default)]
 struct Bank {
@@ -24,6 +26,7 @@ struct Bank {
 pub struct RuleMaps {
     peers: MapHandle,
     ports: MapHandle,
+    rulesets: Rulesets,
     shared: MappedArray<intf::shared>,
     generation: u32,
     banks: [Bank; 2],
@@ -33,11 +36,12 @@ impl RuleMaps {
     pub(super) fn new(
         peers: MapHandle,
         ports: MapHandle,
+        rulesets: Rulesets,
         shared: MappedArray<intf::shared>,
     ) -> Self {
         // An adopted flow table holds an earlier run's generations, which ours must not repeat.
         let generation = (monotonic_nanos() / 1000) as u32 >> 1;
-        Self { peers, ports, shared, generation, banks: Default::default() }
+        Self { peers, ports, rulesets, shared, generation, banks: Default::default() }
     }
 
     /// The generation that the next `install` will give its rules. Never 0, which is a new flow's.
@@ -45,19 +49,28 @@ impl RuleMaps {
         self.generation + 1
     }
 
-    /// The old rules are cleared only at the next call, because a packet may still be reading them.
-    pub fn install(&mut self, table: &RuleTable) -> Result<()> {
-        let generation = self.next_generation();
-        self.fill(generation & 1, table).context("cannot write the rules into the kernel")?;
-        self.generation = generation;
-        self.shared
-            .atomic_u32(0, offset_of!(intf::shared, rule_generation))
-            .store(generation, Release);
-        Ok(())
+    pub fn install(&mut self, classifier: &Classifier) -> Result<()> {
+        self.prepare(classifier).map(|()| self.commit())
     }
 
-    fn fill(&mut self, bank: u32, table: &RuleTable) -> Result<()> {
-        let written = &mut self.banks[bank as usize];
+    /// Fills the bank that is not in use. Only now is it cleared, because packets may still have
+    /// been reading it after the last `commit`.
+    pub fn prepare(&mut self, classifier: &Classifier) -> Result<()> {
+        let bank = self.next_generation() & 1;
+        self.rulesets.write(bank as usize, classifier);
+        self.fill(bank, classifier).context("cannot write the rules into the kernel")
+    }
+
+    /// Puts in force what `prepare` has written.
+    pub fn commit(&mut self) {
+        self.generation += 1;
+        self.shared
+            .atomic_u32(0, offset_of!(intf::shared, rule_generation))
+            .store(self.generation, Release);
+    }
+
+    fn fill(&mut self, bank: u32, classifier: &Classifier) -> Result<()> {
+        let (table, written) = (&classifier.rules, &mut self.banks[bank as usize]);
         while let Some(key) = written.peers.pop() {
             self.peers.delete(bytes_of(&key))?;
         }
@@ -65,11 +78,14 @@ impl RuleMaps {
             self.ports.delete(bytes_of(&key))?;
         }
 
-        for (net, ids) in &table.peers {
+        let trusted: BTreeSet<_> = classifier.trust.peer.iter().map(|peer| mapped(peer.0)).collect();
+        let trusted = trusted.iter().map(|net| (peer_table::PEERS_TRUSTED, net, &[][..]));
+        let scoped = table.peers.iter().map(|(net, ids)| (peer_table::PEERS_OF_RULES, net, &ids[..]));
+        for (purpose, net, ids) in scoped.chain(trusted) {
             let octets = net.addr().octets();
             let key = intf::peer_key {
                 prefix_bits: PEER_FIXED_BITS + u32::from(net.prefix_len()),
-                bank,
+                bank: purpose.0 + bank,
                 address: std::array::from_fn(|i| u32::from_ne_bytes(octets.as_chunks().0[i])),
             };
             let mut scopes = intf::scopes::default();
@@ -82,9 +98,13 @@ impl RuleMaps {
             let key = intf::port_key {
                 prefix_bits: PORT_FIXED_BITS + u32::from(prefix.len),
                 scope: prefix.scope,
+                mark: prefix.tags.mark,
+                dscp: prefix.tags.dscp,
+                selector: prefix.tags.selector,
                 bank: bank as u8,
                 protocol,
                 port,
+                ..Default::default()
             };
             let found =
                 intf::rule_match { rule: index as u32 + 1, lane: table.rules[index].lane as u32 };

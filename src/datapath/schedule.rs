@@ -161,6 +161,8 @@ fn lane_schedule(lane: &LanePlan) -> intf::schedule {
     intf::schedule {
         cost: cost(lane.ceiling),
         floor_cost: cost(Some(lane.guarantee)),
+        light_cost: cost(lane.light_rate),
+        dscp_plus_one: lane.dscp.map_or(0, |dscp| u64::from(dscp.0) + 1),
         mark_ns: lane.mark_after.map_or(u64::MAX, nanos),
         limit_ns: nanos(lane.drop_after),
         flow_target_ns: lane.steering.map_or(0, |steering| nanos(steering.target)),

@@ -6,10 +6,11 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::time::Duration;
 
-use libbpf_rs::libbpf_sys as bpf;
+use libbpf_rs::{MapCore, libbpf_sys as bpf};
+use plain::Plain;
 
 use super::intf::__sk_buff;
 use crate::policy::Direction;
@@ -79,12 +80,44 @@ pub fn open_pin(path: &Path) -> io::Result<OwnedFd> {
     new_fd(unsafe { bpf::bpf_obj_get(path.as_ptr()) })
 }
 
+/// Reads a hash map in batches. libbpf-rs takes a short batch for the last, but the kernel also
+/// gives one when the next bucket does not fit.
+pub fn each_entry<K: Plain + Default + Copy, V: Plain + Default + Copy>(
+    map: &impl MapCore,
+    mut each: impl FnMut(&K, &V),
+) -> io::Result<()> {
+    const BATCH: usize = 1024;
+    assert_eq!([map.key_size(), map.value_size()].map(|size| size as usize), [size_of::<K>(), size_of::<V>()]);
+    let (mut keys, mut values) = (vec![K::default(); BATCH], vec![V::default(); BATCH]);
+    let mut bucket: Option<u32> = None;
+    loop {
+        let (mut count, mut next) = (BATCH as u32, 0_u32);
+        let from = bucket.as_mut().map_or(null_mut(), std::ptr::from_mut);
+        // SAFETY: the buffers hold `count` entries of the map's sizes, for which any bytes are
+        // valid. A hash map's cursor is a 32-bit number, and the options may be null.
+        let status = unsafe {
+            let (fd, keys, values) = (map.as_fd().as_raw_fd(), keys.as_mut_ptr(), values.as_mut_ptr());
+            bpf::bpf_map_lookup_batch(fd, from.cast(), (&raw mut next).cast(), keys.cast(), values.cast(), &mut count, null())
+        };
+        let is_last = status == -libc::ENOENT;
+        if !is_last {
+            checked(status)?;
+        }
+        keys.iter().zip(&values).take(count as usize).for_each(|(key, value)| each(key, value));
+        if is_last {
+            return Ok(());
+        }
+        bucket = Some(next);
+    }
+}
+
 /// What a test may set of a packet's `__sk_buff`, and read back.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Skb {
     pub tstamp: u64,
     pub priority: u32,
     pub wire_len: u32,
+    pub mark: u32,
 }
 
 #[derive(Debug)]
@@ -113,8 +146,9 @@ pub fn test_run(
     let mut memory = MaybeUninit::<__sk_buff>::zeroed();
     // SAFETY: it holds only integers and pointers, for which zero is a valid value.
     let context = unsafe { memory.assume_init_mut() };
-    if let Some(&mut Skb { tstamp, priority, wire_len }) = skb {
+    if let Some(&mut Skb { tstamp, priority, wire_len, mark }) = skb {
         (context.tstamp, context.priority, context.wire_len) = (tstamp, priority, wire_len);
+        context.mark = mark;
         options.ctx_out = std::ptr::from_mut(context).cast();
         options.ctx_in = options.ctx_out;
         options.ctx_size_in = size_of::<__sk_buff>() as u32;

@@ -89,6 +89,11 @@ impl Daemon {
         socket::ask(self.folder()?, &socket::Request::Status)
     }
 
+    /// Any request to the control socket, for one that `configured` started.
+    pub fn ask(&self, request: Value) -> Result<Value> {
+        socket::ask(self.folder()?, &serde_json::from_value(request)?)
+    }
+
     /// All that it has printed so far.
     pub fn events(&mut self) -> Result<&[Value]> {
         while let Ok(line) = self.lines.try_recv() {

@@ -10,10 +10,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::config_error::line_at;
 use super::list::{Scalar, one_or_more};
-use super::{
-    ConfigError, Lane, LaneSettings, Lanes, PerLane, Rate, Rule, RuleTable, ShaperChoice, Tunables,
-    XdpChoice,
-};
+use super::{Classifier, ConfigError, Lane, LaneSettings, Lanes, PerLane, Rate, Rule, RuleTable, ShaperChoice, Signature, StackTable, Trust, Tunables, XdpChoice};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -27,7 +24,7 @@ pub struct Config {
     /// The cgroup whose connections ask for ECN.
     pub negotiate_ecn: Option<PathBuf>,
     pub lanes: Lanes,
-    pub rules: RuleTable,
+    pub classifier: Classifier,
     pub tunables: Tunables,
     /// For errors that show only once the devices are known.
     file: PathBuf,
@@ -49,6 +46,8 @@ struct Document {
     negotiate_ecn: Option<PathBuf>,
     lanes: LaneTables,
     rule: Vec<Spanned<Rule>>,
+    signature: Vec<Spanned<Signature>>,
+    trust: Trust,
     tuning: Tunables,
 }
 
@@ -96,14 +95,11 @@ impl Config {
             .check()
             .map_err(|(key, problem)| ConfigError::new(file, key_line("tuning", key), problem))?;
 
-        let starts: Vec<usize> = document.rule.iter().map(|rule| rule.span().start).collect();
-        let rule_error = |(index, problem): (usize, String)| {
-            ConfigError::new(file, Some(line(starts[index])), problem)
-        };
-        let rules: Vec<Rule> = document.rule.into_iter().map(Spanned::into_inner).collect();
-        for (index, rule) in rules.iter().enumerate() {
-            rule.check().map_err(|problem| rule_error((index, problem)))?;
-        }
+        let error_at = |(offset, problem)| ConfigError::new(file, Some(line(offset)), problem);
+        let rules = compile(document.rule, compile_rules).map_err(error_at)?;
+        let stacks = compile(document.signature, StackTable::compile).map_err(error_at)?;
+        let trust = document.trust;
+        trust.check().map_err(|problem| ConfigError::new(file, top_line("trust"), problem))?;
 
         let LaneTables { vip, standard, bulk } = document.lanes;
         let config = Self {
@@ -114,7 +110,7 @@ impl Config {
             observe: document.observe,
             negotiate_ecn: document.negotiate_ecn,
             lanes: Lanes(PerLane { vip, standard, bulk }),
-            rules: RuleTable::compile(rules).map_err(rule_error)?,
+            classifier: Classifier { rules, stacks, trust },
             tunables,
             file: file.to_owned(),
             lane_lines: PerLane::from_fn(|lane| key_line("lanes", lane.name())),
@@ -148,6 +144,25 @@ impl Config {
             .check(link)
             .map_err(|(lane, problem)| ConfigError::new(&self.file, self.lane_lines[lane], problem))
     }
+}
+
+/// Turns the index in an error into an offset in the file.
+fn compile<T, Compiled>(
+    tables: Vec<Spanned<T>>,
+    compiler: impl FnOnce(Vec<T>) -> Result<Compiled, (usize, String)>,
+) -> Result<Compiled, (usize, String)> {
+    let starts: Vec<usize> = tables.iter().map(|table| table.span().start).collect();
+    compiler(tables.into_iter().map(Spanned::into_inner).collect())
+        .map_err(|(index, problem)| (starts.get(index).copied().unwrap_or_default(), problem))
+}
+
+/// A rule with no name is known by its number.
+fn compile_rules(mut rules: Vec<Rule>) -> Result<RuleTable, (usize, String)> {
+    for (index, rule) in rules.iter_mut().enumerate() {
+        rule.check().map_err(|problem| (index, problem))?;
+        rule.name.get_or_insert_with(|| format!("#{}", index + 1));
+    }
+    RuleTable::compile(rules)
 }
 
 fn key_offset(root: &DeTable<'_>, table: &str, key: &str) -> Option<usize> {
@@ -191,7 +206,7 @@ peer = "10.20.0.0/16"
     fn the_example_reads_the_same_however_it_was_saved() {
         let clean = parse(EXAMPLE).unwrap();
         assert_eq!(clean.lanes.resolve(None).bulk.ceiling, Some(Rate::mbit(40_000)));
-        assert_eq!(clean.rules.rules[0].name.as_deref(), Some("checkpoints"));
+        assert_eq!(clean.classifier.rules.rules[0].name.as_deref(), Some("checkpoints"));
 
         for variant in [
             EXAMPLE.replace('\n', "\r\n"),
@@ -200,7 +215,7 @@ peer = "10.20.0.0/16"
             EXAMPLE.replace("2049", "[\"2049 - 2049\"]").replace("0.0/16", "3.4/16"),
         ] {
             let read = parse(&variant).unwrap();
-            assert_eq!((read.lanes, &read.rules), (clean.lanes, &clean.rules), "{variant}");
+            assert_eq!((read.lanes, &read.classifier), (clean.lanes, &clean.classifier), "{variant}");
         }
     }
 
@@ -237,6 +252,21 @@ peer = "10.20.0.0/16"
             (
                 "\n[[rule]]\nlane = \"vip\"\nport = 1\nprotocol = \"icmp\"",
                 "v.toml:2: this rule names a port",
+            ),
+            ("[[rule]]\nlane = 'vip'\nmark = '0x11/0xf0'", "v.toml:3: the mark 0x11 has bits outside"),
+            ("[[rule]]\nlane = 'vip'\ndscp = 104", "v.toml:3: \"104\" is not a DSCP"),
+            ("[[rule]]\nlane = 'vip'\nuser = 'no such'", "v.toml:3: /etc/passwd has no user"),
+            ("[trust]\ncgroup = ''", "v.toml:2: the cgroup is empty"),
+            ("\n[[signature]]\nname = 'x'\nlane = 'vip'", "v.toml:2: the signature \"x\" needs"),
+            ("[[signature]]\nname = 'x'\nlane = 'vip'\nhex = 'ab c'", "v.toml:4: \"c\" is not"),
+            ("[[signature]]\nname = 'x'\nlane = 'vip'\nhex = '?? ??'", "v.toml:1: a pattern must fix"),
+            (
+                "[[signature]]\nname = 'x'\nlane = 'vip'\ntext = 'ab'\noffset = 63",
+                "v.toml:1: a pattern must end within",
+            ),
+            (
+                "[[signature]]\nname = 'x'\nlane = 'bulk'\nserver_name = 'https://a.b'",
+                "v.toml:4: \"https://a.b\" is not a server name",
             ),
             ("[tuning]\necn = true\ntick = \"1h\"", "v.toml:3: tick is 3600s, but must be from"),
             ("[tuning]\nheadroom = nan", "v.toml:2: headroom is NaN"),

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Lane, PerLane, Rate, RateSpec};
+use super::{Dscp, Lane, PerLane, Rate, RateSpec};
 
 const DEFAULT_FLOOR: RateSpec = RateSpec::Share(0.05);
 
@@ -11,6 +11,8 @@ const DEFAULT_FLOOR: RateSpec = RateSpec::Share(0.05);
 pub struct LaneSettings {
     pub floor: Option<RateSpec>,
     pub ceiling: Option<RateSpec>,
+    /// Written into what the lane sends.
+    pub dscp: Option<Dscp>,
 }
 
 /// A lane's settings on one link. The floor is never above the ceiling.
@@ -40,7 +42,7 @@ impl Lanes {
         let mut floors = Vec::new();
         let mut total = 0.0;
         for lane in Lane::ALL {
-            let LaneSettings { floor, ceiling } = self.0[lane];
+            let LaneSettings { floor, ceiling, .. } = self.0[lane];
             if ceiling.is_some_and(RateSpec::is_zero) {
                 return Err((lane, format!("a ceiling of zero would cut the {lane} lane off")));
             }
@@ -82,6 +84,7 @@ mod tests {
         let bulk = LaneSettings {
             floor: floor.map(|f| f.parse().unwrap()),
             ceiling: ceiling.parse().ok(),
+            dscp: None,
         };
         Lanes(PerLane { bulk, ..Default::default() })
     }

@@ -75,3 +75,8 @@ pub fn one_or_more<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 ) -> Result<Vec<T>, D::Error> {
     input.deserialize_any(OneOrMore(PhantomData))
 }
+
+/// A condition that is left out holds for everything.
+pub fn any_or_unset<T>(values: &[T], fits: impl Fn(&T) -> bool) -> bool {
+    values.is_empty() || values.iter().any(fits)
+}

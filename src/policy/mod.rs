@@ -1,25 +1,46 @@
 //! What the operator wants: lanes, rates, rules and settings. No kernel calls.
 
+mod classifier;
 mod config;
 mod config_error;
+mod editions;
 mod lane;
 mod limits;
-mod list;
+pub(crate) mod list;
+mod live_rules;
 mod mode;
+mod name_automaton;
+mod owner;
 mod rate;
 mod rule;
 mod rule_table;
+mod signature;
+mod stack_table;
+mod tags;
 mod tunables;
 
+pub use classifier::{Classifier, MAX_TRUSTED_PEERS, Trust};
 pub use config::Config;
 pub use config_error::ConfigError;
+pub use editions::Editions;
+pub use live_rules::LiveRules;
 pub use lane::{Direction, Lane, PerDirection, PerLane};
 pub use limits::{LaneLimits, LaneSettings, Lanes};
 pub use mode::{ShaperChoice, XdpChoice};
+pub use name_automaton::{MAX_NAME_STATES, NAME_SYMBOLS};
+pub use owner::Owner;
 pub use rate::{Rate, RateSpec};
-pub use rule::{Protocol, Rule};
-pub use rule_table::{MAX_RULE_ENTRIES, MAX_SCOPE_DEPTH, PortPrefix, RuleTable};
+pub use rule::{Peer, Protocol, Rule, Subject};
+pub use rule_table::{MAX_RULE_ENTRIES, MAX_SCOPE_DEPTH, MAX_SELECTORS, PortPrefix, RuleTable, mapped};
+pub use signature::{OPENING_BYTES, Signature};
+pub use stack_table::{MAX_SIGNATURES, MAX_STACK_PORTS, MAX_STACKS, Opening, Stack, StackId, StackTable};
+pub use tags::Dscp;
 pub use tunables::Tunables;
+
+/// A hash that is the same in every build.
+fn fnv(text: &str) -> u32 {
+    text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
 
 /// Implements `Deserialize` by parsing a string, so that flags and config read alike.
 macro_rules! deserialize_from_str {
@@ -31,4 +52,18 @@ macro_rules! deserialize_from_str {
         }
     };
 }
-use deserialize_from_str;
+pub(crate) use deserialize_from_str;
+
+/// For values that are also written back, as the text that they are parsed from.
+macro_rules! serde_as_text {
+    ($type:ty, $expecting:literal) => {
+        $crate::policy::deserialize_from_str!($type, $expecting);
+
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+                output.collect_str(self)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;

@@ -4,6 +4,9 @@
 //! within a scope, (protocol, port) maps to a rule. A longest-prefix lookup would let a narrow
 //! later rule beat a wide earlier one, so each entry holds the earliest rule among its own and
 //! those of the prefixes that contain it. The tables grow with the rules, not with their product.
+//!
+//! A scope is further split by tags. The bits of the mark and DSCP that a rule looks at are its
+//! selector, and the kernel tries each selector in turn. Rules that name an owner are left out.
 
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
@@ -11,16 +14,33 @@ use std::net::Ipv6Addr;
 use ipnet::{IpNet, Ipv6Net};
 
 use super::rule::PortRange;
-use super::{Protocol, Rule};
+use super::tags::Mark;
+use super::{Dscp, Protocol, Rule};
 
 pub const MAX_SCOPE_DEPTH: usize = 8;
+pub const MAX_SELECTORS: usize = 8;
 /// For each of the two tables.
 pub const MAX_RULE_ENTRIES: usize = 262_144;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Selector {
+    pub mark_mask: u32,
+    pub dscp_mask: u8,
+}
+
+/// What a selector, known by its index, must see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tags {
+    pub selector: u8,
+    pub mark: u32,
+    pub dscp: u8,
+}
 
 /// The leading `len` bits of a protocol number followed by a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PortPrefix {
     pub scope: u32,
+    pub tags: Tags,
     pub bits: u32,
     pub len: u8,
 }
@@ -42,6 +62,7 @@ pub struct RuleTable {
     pub peers: BTreeMap<Ipv6Net, Vec<u32>>,
     /// Values are indexes into `rules`.
     pub ports: BTreeMap<PortPrefix, usize>,
+    pub selectors: Vec<Selector>,
 }
 
 /// One family's `::/0` must not take in the other, so "any peer" and IPv6 prefixes are kept apart.
@@ -56,18 +77,22 @@ impl RuleTable {
     pub fn compile(rules: Vec<Rule>) -> Result<Self, (usize, String)> {
         let mut scopes: BTreeMap<Scope, (u32, usize)> = BTreeMap::new();
         let mut own: BTreeMap<PortPrefix, usize> = BTreeMap::new();
-        for (index, rule) in rules.iter().enumerate() {
+        let mut selectors = Vec::new();
+        for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| !rule.names_owner()) {
+            let too_many = || {
+                let problem = format!("the rules need more than {MAX_RULE_ENTRIES} table entries");
+                (index, problem + ": use wider prefixes and port ranges")
+            };
+            let all_tags = tags_of(rule, &mut selectors).map_err(|problem| (index, problem))?;
             let any = rule.peer.is_empty().then_some(Scope::Any);
             for scope in rule.peer.iter().map(|peer| Scope::Peer(peer.0)).chain(any) {
                 let next = scopes.len() as u32 + 1;
                 let (id, _) = *scopes.entry(scope).or_insert((next, index));
-                for prefix in port_prefixes(rule, id) {
+                for prefix in all_tags.iter().flat_map(|&tags| port_prefixes(rule, id, tags)) {
                     own.entry(prefix).or_insert(index);
-                }
-                if own.len() >= MAX_RULE_ENTRIES {
-                    let problem =
-                        format!("the rules need more than {MAX_RULE_ENTRIES} table entries");
-                    return Err((index, problem + ": use wider prefixes and port ranges"));
+                    if own.len() >= MAX_RULE_ENTRIES {
+                        return Err(too_many());
+                    }
                 }
             }
         }
@@ -76,8 +101,30 @@ impl RuleTable {
             (0..=prefix.len).filter_map(|len| own.get(&prefix.shortened(len)).copied()).min()
         };
         let ports = own.keys().filter_map(|&prefix| Some((prefix, earliest(prefix)?))).collect();
-        Ok(Self { peers: peer_table(&scopes)?, ports, rules })
+        Ok(Self { peers: peer_table(&scopes)?, ports, selectors, rules })
     }
+}
+
+/// Adds the selectors that the rule is the first to need.
+fn tags_of(rule: &Rule, selectors: &mut Vec<Selector>) -> Result<Vec<Tags>, String> {
+    let marks = if rule.mark.is_empty() { &[Mark::ANY] } else { &rule.mark[..] };
+    let (dscps, dscp_mask) = match &rule.dscp[..] {
+        [] => (&[Dscp(0)][..], 0),
+        named => (named, u8::MAX),
+    };
+    let mut tags = Vec::new();
+    for &Mark { value: mark, mask: mark_mask } in marks {
+        let wanted = Selector { mark_mask, dscp_mask };
+        let index = selectors.iter().position(|&known| known == wanted).unwrap_or(selectors.len());
+        if index == MAX_SELECTORS {
+            return Err(format!(
+                "the rules combine mark masks and DSCP in more than {MAX_SELECTORS} ways: use fewer masks"
+            ));
+        }
+        selectors.extend((index == selectors.len()).then_some(wanted));
+        tags.extend(dscps.iter().map(|&Dscp(dscp)| Tags { selector: index as u8, mark, dscp }));
+    }
+    Ok(tags)
 }
 
 fn peer_table(
@@ -104,7 +151,7 @@ fn peer_table(
     Ok(table)
 }
 
-fn mapped(net: IpNet) -> Ipv6Net {
+pub fn mapped(net: IpNet) -> Ipv6Net {
     const MAPPED_PREFIX_BITS: u8 = (Ipv6Addr::BITS - u32::BITS) as u8;
     match net {
         IpNet::V6(net) => net,
@@ -114,9 +161,9 @@ fn mapped(net: IpNet) -> Ipv6Net {
     }
 }
 
-fn port_prefixes(rule: &Rule, scope: u32) -> Vec<PortPrefix> {
+fn port_prefixes(rule: &Rule, scope: u32, tags: Tags) -> Vec<PortPrefix> {
     let protocols = match (rule.protocol.as_slice(), rule.port.is_empty()) {
-        ([], true) => return vec![PortPrefix { scope, bits: 0, len: 0 }],
+        ([], true) => return vec![PortPrefix { scope, tags, bits: 0, len: 0 }],
         ([], false) => &Protocol::WITH_PORTS,
         (named, _) => named,
     };
@@ -127,6 +174,7 @@ fn port_prefixes(rule: &Rule, scope: u32) -> Vec<PortPrefix> {
     let with_protocol = |&Protocol(number)| {
         blocks.iter().map(move |&(port, len)| PortPrefix {
             scope,
+            tags,
             bits: u32::from(number) << u16::BITS | port,
             len: PortPrefix::PROTOCOL_BITS + len,
         })

@@ -1,10 +1,8 @@
-use std::net::IpAddr;
-
 use serde::{Deserialize, Serialize};
 
-use super::{LinkRate, Traffic};
+use super::{FlowEnds, LinkRate, Traffic, Verdict};
 use crate::control::Decision;
-use crate::datapath::{Cause, PortInfo};
+use crate::datapath::{Collective, PortInfo};
 use crate::policy::{Direction, Lane};
 
 /// One line of the event stream.
@@ -29,15 +27,16 @@ pub enum Event {
         devices: Vec<ReadyDevice>,
     },
     FlowClassified {
-        iface: String,
-        protocol: String,
-        local_addr: IpAddr,
-        local_port: u16,
-        remote_addr: IpAddr,
-        remote_port: u16,
-        lane: Lane,
-        reason: Cause,
-        rule: Option<String>,
+        #[serde(flatten)]
+        ends: FlowEnds,
+        #[serde(flatten)]
+        verdict: Box<Verdict>,
+    },
+    Collective {
+        #[serde(flatten)]
+        ends: FlowEnds,
+        stack: Option<String>,
+        collective: Collective,
     },
     Burst {
         iface: String,
@@ -63,6 +62,11 @@ pub enum Event {
         traffic: Box<Traffic>,
     },
     Reloaded {
+        rules: usize,
+    },
+    RuleChanged {
+        change: RuleChange,
+        rule: String,
         rules: usize,
     },
     Warning {
@@ -105,4 +109,12 @@ pub enum Warning {
     ReloadFailed,
     RestartNeeded,
     EventsDropped,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RuleChange {
+    Added,
+    Removed,
+    Expired,
 }

@@ -1,74 +1,26 @@
 use std::time::Duration;
 
-use viplane::datapath::{Cause, Hook, ShaperKind, Skb};
-use viplane::policy::Lane::{self, Bulk, Standard, Vip};
+use viplane::datapath::{Cause, Hook, News, ShaperKind, Skb};
+use viplane::policy::Lane::{Bulk, Standard, Vip};
 
-use crate::frame::{Frame, SYN, gloo_notice};
-use crate::rig::{MS, Rig, TC_NEXT, XDP_PASS};
-
-const HOOKS: [Hook; 3] = [Hook::Egress, Hook::Ingress, Hook::Xdp];
-const RULES: &str = r#"
-[[rule]]
-lane = "vip"
-peer = "10.20.0.9"
-[[rule]]
-lane = "bulk"
-port = 2049
-peer = ["10.20.0.0/16", "fd20::/32"]
-[[rule]]
-lane = "bulk"
-port = "6800-7300"
-protocol = "tcp"
-[[rule]]
-lane = "standard"
-port = 22
-"#;
-
-fn table() -> Vec<(&'static str, Frame, Lane)> {
-    let gloo = |peer| Frame::to(peer).carrying(gloo_notice());
-    let altered = |at: usize| {
-        let mut frame = gloo("10.1.0.2:5000");
-        frame.payload[at] ^= 0x20;
-        frame
-    };
-    let from_port = |port, mut frame: Frame| {
-        frame.from.set_port(port);
-        frame
-    };
-    vec![
-        ("no rule", Frame::to("10.1.0.2:80"), Standard),
-        ("port and peer", Frame::to("10.20.3.4:2049"), Bulk),
-        ("the same over UDP", Frame::to("10.20.3.4:2049").udp(), Bulk),
-        ("the same over IPv6", Frame::to("[fd20::5]:2049"), Bulk),
-        ("the port at our end", from_port(2049, Frame::to("10.20.3.4:999")), Bulk),
-        ("the port alone", Frame::to("10.21.0.1:2049"), Standard),
-        ("the peer alone", Frame::to("10.20.3.4:2050"), Standard),
-        ("the first match wins", Frame::to("10.20.0.9:2049"), Vip),
-        ("below a range", Frame::to("10.1.0.2:6799"), Standard),
-        ("a range's first", Frame::to("10.1.0.2:6800"), Bulk),
-        ("a range's last", Frame::to("[fd01::2]:7300"), Bulk),
-        ("above a range", Frame::to("10.1.0.2:7301"), Standard),
-        ("another protocol", Frame::to("10.1.0.2:7000").udp(), Standard),
-        ("two VLAN tags", Frame { vlan_tags: 2, ..Frame::to("10.20.3.5:2049") }, Bulk),
-        ("Gloo", gloo("10.1.0.2:5001"), Vip),
-        ("Gloo over IPv6", gloo("[fd01::2]:5001"), Vip),
-        ("a rule beats Gloo", gloo("10.1.0.2:22"), Standard),
-        ("Gloo's bytes over UDP", gloo("10.1.0.2:5002").udp(), Standard),
-        ("a wrong length", altered(0), Standard),
-        ("a wrong opcode", altered(8), Standard),
-        ("a wrong slot", altered(23), Standard),
-        ("zeros", Frame::to("10.1.0.2:5003").carrying(vec![0; 200]), Standard),
-    ]
-}
+use crate::frame::{ACK, FIN, Frame, SYN, gloo_notice};
+use crate::rig::{HOOKS, MS, Rig, TC_NEXT, XDP_PASS};
+use crate::table::{CONFIG, table};
+use crate::wire;
 
 #[test]
-fn every_hook_gives_the_same_lane() {
-    for hook in HOOKS {
-        let rig = Rig::new(ShaperKind::Edt, RULES);
-        for (name, frame, lane) in table() {
-            assert_eq!(rig.lane_at(hook, &frame), lane, "{name}, at {hook:?}");
-        }
-    }
+fn every_hook_gives_every_packet_the_same_lane() {
+    let lanes = HOOKS.map(|hook| {
+        let rig = Rig::new(ShaperKind::Edt, CONFIG);
+        let play = |case: &crate::table::Case| {
+            let lanes: Vec<_> = case.frames.iter().map(|frame| rig.lane_at(hook, frame)).collect();
+            let got = (lanes[lanes.len() - 1], rig.verdict(case.port).reason);
+            assert_eq!(got, (case.lane, case.reason.into()), "{}, at {hook:?}", case.name);
+            lanes
+        };
+        table().iter().map(play).collect::<Vec<_>>()
+    });
+    assert!(lanes[0] == lanes[1] && lanes[0] == lanes[2]);
 }
 
 #[test]
@@ -79,45 +31,115 @@ fn a_flow_keeps_its_lane_in_both_directions_until_a_new_syn() {
     assert_eq!(HOOKS.map(|hook| rig.lane_at(hook, &ack)), [Vip; 3]);
 
     let events = rig.tables.events().unwrap().poll(Duration::ZERO).unwrap();
-    let told: Vec<_> =
-        events.iter().map(|e| (e.flow.local, e.flow.remote, e.lane, e.cause)).collect();
-    assert_eq!(told, [(ack.from, ack.to, Vip, Cause::Gloo)]);
+    let told: Vec<_> = events.iter().map(|(news, flow)| (*news, flow.id().remote, flow.cause())).collect();
+    assert_eq!(told, [News::Lane, News::Collective].map(|news| (news, ack.to, Cause::Stack)));
 
     assert_eq!(rig.lane_at(Hook::Egress, &Frame { flags: SYN, seq: 77, ..ack.clone() }), Standard);
     assert_eq!(rig.lane_at(Hook::Egress, &ack), Standard);
 }
 
 #[test]
+fn a_repeated_syn_changes_nothing_and_a_closed_connection_leaves_nothing() {
+    let rig = Rig::new(ShaperKind::None, "");
+    let ack = Frame::to("10.1.0.2:5000");
+    let opened = wire::opening(&ack, &[&wire::nccl()]);
+    for next in [opened[0].clone(), Frame { flags: SYN | ACK, seq: 9, ..ack.clone() }] {
+        assert_eq!(rig.lane_after(Hook::Egress, &opened), Vip);
+        assert_eq!(rig.lane_at(Hook::Egress, &opened[0]), Vip);
+        assert_eq!(rig.lane_at(Hook::Egress, &Frame { flags: FIN | ACK, ..ack.clone() }), Vip);
+        assert_eq!(rig.lane_at(Hook::Egress, &next), Standard);
+    }
+}
+
+#[test]
 fn a_live_flow_follows_new_rules() {
     let mut rig = Rig::new(ShaperKind::Edt, "");
-    let frame = Frame::to("10.20.3.4:2049");
+    let frame = Frame::to("10.20.3.4:2050");
     for (rules, lane) in
-        [(RULES, Bulk), ("", Standard), ("[[rule]]\nlane = 'vip'\nport = 2049", Vip)]
+        [(CONFIG, Bulk), ("", Standard), ("[[rule]]\nlane = 'vip'\nport = 2050", Vip)]
     {
         rig.configure(rules);
         assert_eq!(rig.lane_at(Hook::Egress, &frame), lane);
     }
 }
 
+/// Sends a GSO packet in each millisecond, and has it acknowledged.
+fn pour(rig: &mut Rig, frame: &mut Frame, wire_len: u32, milliseconds: u32) {
+    for _ in 0..milliseconds {
+        rig.send_sized(frame, wire_len);
+        frame.seq += frame.payload.len() as u32;
+        rig.receive(&Frame { ack_seq: frame.seq, ..frame.reversed().carrying(Vec::new()) });
+        rig.advance(MS);
+    }
+}
+
+fn opened(rig: &Rig, frame: Frame) -> Frame {
+    rig.send(&Frame { flags: SYN, seq: 0, ..frame.clone().carrying(Vec::new()) });
+    frame
+}
+
 #[test]
 fn only_a_flow_that_keeps_sending_heavily_becomes_bulk() {
-    let mut rig = Rig::new(ShaperKind::None, "");
+    let mut rig = Rig::new(ShaperKind::None, "[[rule]]\nlane = 'bulk'\nport = 51821");
     let data = |peer| Frame::to(peer).carrying(vec![1; 1400]);
+    let wireguard = |peer| Frame::to(peer).udp().carrying([&[4, 0, 0, 0], &[7; 1400][..]].concat());
     let flows = [
         ("a transfer", data("10.1.0.2:1"), 60_000, 150, Bulk),
+        ("one over UDP", data("10.1.0.2:1").udp(), 60_000, 150, Bulk),
         ("one large reply", data("10.1.0.2:2"), 60_000, 50, Standard),
         ("a slow stream", Frame::to("10.1.0.2:3").carrying(vec![1; 20]), 100, 150, Standard),
-        ("WireGuard", data("10.1.0.2:51820").udp(), 60_000, 150, Standard),
+        ("WireGuard on any port", wireguard("10.1.0.2:4"), 60_000, 150, Standard),
+        ("WireGuard under a rule", wireguard("10.1.0.2:51821"), 60_000, 150, Bulk),
+        ("IPsec", Frame { protocol: 50, ..data("10.1.0.2:5") }, 60_000, 150, Standard),
+        ("IPsec over UDP", data("10.1.0.2:4500").udp(), 60_000, 150, Standard),
+        ("OpenVPN over TCP", data("10.1.0.2:1194"), 60_000, 150, Standard),
     ];
-    for (name, frame, wire_len, milliseconds, lane) in &flows {
-        for _ in 0..*milliseconds {
-            rig.send_sized(frame, *wire_len);
-            rig.advance(MS);
-        }
-        assert_eq!(rig.lane_at(Hook::Egress, frame), *lane, "{name}");
+    for (name, frame, wire_len, milliseconds, lane) in flows {
+        let mut frame = opened(&rig, frame);
+        pour(&mut rig, &mut frame, wire_len, milliseconds);
+        assert_eq!(rig.lane_at(Hook::Egress, &frame), lane, "{name}");
     }
     rig.advance(MS * 6000);
-    assert_eq!(rig.lane_at(Hook::Egress, &flows[0].1), Standard);
+    assert_eq!(rig.lane_at(Hook::Egress, &data("10.1.0.2:1")), Standard);
+}
+
+#[test]
+fn a_flow_that_rests_between_bursts_is_demoted_only_beside_a_known_job() {
+    let mut rig = Rig::new(ShaperKind::None, "");
+    let mut frame = opened(&rig, Frame::to("10.1.0.2:1").carrying(vec![1; 1400]));
+    for (has_job, lane) in [(false, Standard), (true, Bulk)] {
+        for _ in 0..2 {
+            if has_job {
+                rig.send(&Frame::to("10.1.0.2:2").carrying([gloo_notice(), vec![0; 1400]].concat()));
+            }
+            rig.advance(MS * 80);
+            pour(&mut rig, &mut frame, 60_000, 150);
+        }
+        assert_eq!(rig.lane_at(Hook::Egress, &frame), lane);
+    }
+}
+
+#[test]
+fn a_heavy_flow_whose_handshake_is_gone_waits_for_word_of_its_owner() {
+    use viplane::datapath::{JobTie, OwnerAnswer};
+    for (job_tie, lane) in [(JobTie::None, Bulk), (JobTie::Unknown, Standard), (JobTie::Member, Standard), (JobTie::Receives, Standard), (JobTie::Sends, Vip)] {
+        let mut rig = Rig::new(ShaperKind::None, "");
+        let mut frame = Frame::to("10.1.0.2:40001").carrying(vec![1; 1400]);
+        pour(&mut rig, &mut frame, 60_000, 150);
+        assert_eq!(rig.lane_at(Hook::Egress, &frame), Standard);
+
+        let [(News::OwnerWanted, flow)] = rig.tables.events().unwrap().poll(Duration::ZERO).unwrap()[..] else {
+            panic!("it did not ask once");
+        };
+        let answer = OwnerAnswer { job_tie, is_trusted: true, is_final: true, rule: None };
+        rig.tables.flows().unwrap().update(&flow, flow.generation(), Some(answer)).unwrap();
+        assert_eq!(rig.lane_at(Hook::Egress, &frame), lane, "{job_tie:?}");
+
+        // A server that answers is no rank of NCCL's.
+        if job_tie == JobTie::Sends {
+            assert_eq!(rig.lane_at(Hook::Ingress, &frame), Standard);
+        }
+    }
 }
 
 #[test]
@@ -147,25 +169,37 @@ fn what_belongs_to_no_lane_passes_and_is_counted() {
 }
 
 #[test]
-fn no_damaged_packet_is_lost_or_changed() {
-    let (mut rig, table) = (Rig::new(ShaperKind::Edt, RULES), table());
+fn no_damaged_packet_is_lost_or_changed_beyond_its_marks() {
+    let marking = format!("[lanes.vip]\ndscp = 26\n[lanes.bulk]\ndscp = 8\n{CONFIG}");
+    let frames: Vec<Frame> = table().into_iter().flat_map(|case| case.frames).collect();
     let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..1000 {
-        let mut frame = table[random.usize(..table.len())].1.bytes();
-        for _ in 0..random.usize(1..4) {
-            let at = random.usize(14..frame.len());
-            frame[at] = random.u8(..);
+    for (config, most_changed) in [(CONFIG, 0), (&marking, 4)] {
+        let mut rig = Rig::new(ShaperKind::Edt, config);
+        // In their order, so that damage also meets half-read openings and names.
+        for whole in frames.iter().cycle().take(6 * frames.len()) {
+            let mut frame = whole.bytes();
+            for _ in 0..random.usize(0..4) {
+                let at = random.usize(14..frame.len().min(200));
+                frame[at] = random.u8(..);
+            }
+            // The kernel refuses to run a frame that lacks a whole IP header.
+            frame.resize(frame.len().max(54), 0);
+            frame.truncate(if random.bool() { random.usize(54..=frame.len()) } else { frame.len() });
+            rig.advance(MS);
+            for hook in HOOKS {
+                let sent = rig.run(hook, &frame, Skb::default());
+                let pass = if hook == Hook::Xdp { XDP_PASS } else { TC_NEXT };
+                assert_eq!((sent.verdict, sent.frame.len()), (pass, frame.len()));
+
+                // The traffic class lies in IP's first two bytes, and IPv4's checksum at 10.
+                let ip = 14 + 4 * if whole.tunnel.is_some() { 0 } else { whole.vlan_tags };
+                let marks = &[ip, ip + 1, ip + 10, ip + 11][..if hook == Hook::Egress { most_changed } else { 0 }];
+                let changed: Vec<_> = (0..frame.len()).filter(|&at| frame[at] != sent.frame[at]).collect();
+                assert!(changed.iter().all(|at| marks.contains(at)), "{changed:?} of {frame:02x?}");
+            }
         }
-        // The kernel refuses to run a frame that lacks a whole IP header.
-        frame.truncate(random.usize(54..200));
-        rig.advance(MS);
-        for hook in HOOKS {
-            let sent = rig.run(hook, &frame, Skb::default());
-            let pass = if hook == Hook::Xdp { XDP_PASS } else { TC_NEXT };
-            assert_eq!((sent.verdict, &sent.frame), (pass, &frame));
-        }
+        assert!(rig.totals().counters.malformed > 0);
     }
-    assert!(rig.totals().counters.malformed > 0);
 }
 
 #[test]
@@ -175,7 +209,7 @@ fn idle_flows_are_swept_and_vip_ones_last() {
     rig.send(&Frame::to("10.1.0.2:2").carrying(gloo_notice()));
     for (seconds, expected) in [(100, (1, 1)), (100, (1, 0)), (3600, (0, 0))] {
         rig.advance(Duration::from_secs(seconds));
-        let counts = rig.tables.flows().unwrap().sweep(rig.now).unwrap();
+        let counts = rig.tables.flows().unwrap().sweep(rig.now, drop).unwrap();
         assert_eq!((counts.vip, counts.standard), expected);
     }
 }

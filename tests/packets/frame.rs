@@ -1,9 +1,12 @@
 //! Builds frames, with right checksums.
 
+#![allow(dead_code, reason = "the system tests use only some")]
+
 use std::net::{IpAddr, SocketAddr};
 
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
+pub const FIN: u8 = 0x01;
 pub const SYN: u8 = 0x02;
 pub const ACK: u8 = 0x10;
 pub const ECE: u8 = 0x40;
@@ -17,6 +20,13 @@ pub struct Frame {
     pub to: SocketAddr,
     pub protocol: u8,
     pub vlan_tags: usize,
+    pub tunnel: Option<Tunnel>,
+    /// Words of IPv4 options, or IPv6 extension headers.
+    pub extras: u8,
+    pub fragment: Option<Fragment>,
+    /// BIG TCP leaves IP's length 0.
+    pub is_big: bool,
+    pub dscp: u8,
     pub ecn: u8,
     pub flags: u8,
     pub seq: u32,
@@ -24,6 +34,22 @@ pub struct Frame {
     pub window: u16,
     pub options: Vec<u8>,
     pub payload: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tunnel {
+    pub from: IpAddr,
+    pub to: IpAddr,
+    /// 6081 is Geneve, here with an option. Any other is VXLAN.
+    pub port: u16,
+    pub vni: u32,
+}
+
+/// The part of the segment that lies before, or from, its 32nd byte.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fragment {
+    First(u16),
+    Last(u16),
 }
 
 /// What Gloo sends before it sends a buffer in an all-reduce.
@@ -55,6 +81,11 @@ impl Frame {
             to,
             protocol: TCP,
             vlan_tags: 0,
+            tunnel: None,
+            extras: 0,
+            fragment: None,
+            is_big: false,
+            dscp: 0,
             ecn: 0,
             flags: ACK,
             seq: 1,
@@ -74,26 +105,65 @@ impl Frame {
     }
 
     pub fn reversed(&self) -> Self {
-        Self { from: self.to, to: self.from, ..self.clone() }
+        let tunnel = self.tunnel.map(|tunnel| Tunnel { from: tunnel.to, to: tunnel.from, ..tunnel });
+        Self { from: self.to, to: self.from, tunnel, ..self.clone() }
     }
 
     pub fn bytes(&self) -> Vec<u8> {
+        if let Some(tunnel) = self.tunnel {
+            return tunnel.around(&Self { tunnel: None, ..self.clone() }.bytes()).bytes();
+        }
         let addresses = [octets(self.from.ip()), octets(self.to.ip())].concat();
-        let segment = self.segment(&addresses);
-        let (ether_type, header) = if self.to.is_ipv4() {
-            let [high, low] = (20 + segment.len() as u16).to_be_bytes();
-            let start = [0x45, self.ecn, high, low, 0, 0, 0x40, 0, 64, self.protocol, 0, 0];
-            let mut header = [&start, &addresses[..]].concat();
-            let sum = checksum(&header);
-            header[10..12].copy_from_slice(&sum.to_be_bytes());
-            ([0x08, 0x00], header)
-        } else {
-            let [high, low] = (segment.len() as u16).to_be_bytes();
-            let start = [0x60, self.ecn << 4, 0, 0, high, low, self.protocol, 64];
-            ([0x86, 0xdd], [&start, &addresses[..]].concat())
+        let whole = self.segment(&addresses);
+        let segment = match self.fragment {
+            None => &whole[..],
+            Some(Fragment::First(_)) => &whole[..32],
+            Some(Fragment::Last(_)) => &whole[32..],
         };
-        let tags = [0x81, 0x00, 0, 7].repeat(self.vlan_tags);
-        [&[2; 12], &tags[..], &ether_type, &header, &segment].concat()
+        let (ether_type, header) = if self.to.is_ipv4() {
+            ([0x08, 0x00], self.ipv4_header(&addresses, segment.len()))
+        } else {
+            ([0x86, 0xdd], self.ipv6_header(&addresses, segment.len()))
+        };
+        let tags = [[0x88, 0xa8, 0, 9], [0x81, 0x00, 0, 7]][2 - self.vlan_tags..].concat();
+        [&[2; 12], &tags[..], &ether_type, &header, segment].concat()
+    }
+
+    fn length(&self, bytes: usize) -> [u8; 2] {
+        (if self.is_big { 0 } else { bytes as u16 }).to_be_bytes()
+    }
+
+    fn ipv4_header(&self, addresses: &[u8], segment_bytes: usize) -> Vec<u8> {
+        let options = [1; 4].repeat(self.extras.into());
+        let fragment = match self.fragment {
+            None => [0, 0x4000],
+            Some(Fragment::First(id)) => [id, 0x2000],
+            Some(Fragment::Last(id)) => [id, 4],
+        };
+        let mut header = vec![0x45 + self.extras, self.dscp << 2 | self.ecn];
+        header.extend(self.length(20 + options.len() + segment_bytes));
+        header.extend(fragment.map(u16::to_be_bytes).concat());
+        header.extend([&[64, self.protocol, 0, 0], addresses, &options].concat());
+        let sum = checksum(&header);
+        header[10..12].copy_from_slice(&sum.to_be_bytes());
+        header
+    }
+
+    fn ipv6_header(&self, addresses: &[u8], segment_bytes: usize) -> Vec<u8> {
+        let (mut next, mut extensions) = (self.protocol, Vec::new());
+        if let Some(fragment @ (Fragment::First(id) | Fragment::Last(id))) = self.fragment {
+            let place = if fragment == Fragment::First(id) { 1 } else { 32 };
+            extensions = [[next, 0, 0, place], u32::from(id).to_be_bytes()].concat();
+            next = 44;
+        }
+        // Destination options, and a hop-by-hop header before them all.
+        for left in (0..self.extras).rev() {
+            extensions = [&[next, 1, 1, 12][..], &[0; 12], &extensions].concat();
+            next = if left == 0 { 0 } else { 60 };
+        }
+        let class = self.dscp << 2 | self.ecn;
+        let [high, low] = self.length(extensions.len() + segment_bytes);
+        [&[0x60 | class >> 4, class << 4, 0, 0, high, low, next, 64], addresses, &extensions].concat()
     }
 
     fn segment(&self, addresses: &[u8]) -> Vec<u8> {
@@ -113,5 +183,15 @@ impl Frame {
         let at = if self.protocol == TCP { 16 } else { 6 };
         segment[at..at + 2].copy_from_slice(&sum.to_be_bytes());
         segment
+    }
+}
+
+impl Tunnel {
+    pub fn around(self, inner: &[u8]) -> Frame {
+        let start = if self.port == 6081 { [2, 0, 0x65, 0x58] } else { [8, 0, 0, 0] };
+        let option = [1, 2, 3, 1, 0, 0, 0, 0].repeat((self.port == 6081).into());
+        let payload = [&start[..], &(self.vni << 8).to_be_bytes(), &option, inner].concat();
+        let (from, to) = ((self.from, 55_555).into(), (self.to, self.port).into());
+        Frame { from, to, ..Frame::to("10.0.0.2:1").udp().carrying(payload) }
     }
 }

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use viplane::control::{Controller, Plan, Sample, Settings, Time};
 use viplane::datapath::{
-    Hook, LoadOptions, Programs, RuleMaps, ShaperKind, Skb, Tables, Totals, test_run,
+    Flow, Hook, LoadOptions, Programs, RuleMaps, ShaperKind, Skb, Tables, Totals, test_run,
 };
-use viplane::policy::{Config, Direction, Lane, PerDirection, PerLane, Rate};
+use viplane::policy::{Config, Direction, Editions, Lane, PerDirection, PerLane, Rate};
+use viplane::report::Verdict;
 
 use crate::frame::Frame;
 
 pub const TC_NEXT: i32 = -1;
 pub const TC_DROP: i32 = 2;
 pub const XDP_PASS: i32 = 2;
+pub const HOOKS: [Hook; 3] = [Hook::Egress, Hook::Ingress, Hook::Xdp];
 pub const LINK: Rate = Rate::mbit(1000);
 pub const MS: Duration = Duration::from_millis(1);
 
@@ -23,6 +25,7 @@ pub struct Rig {
     /// Published again whenever the clock moves, as the daemon would.
     pub plans: PerDirection<Plan>,
     pub now: Time,
+    pub editions: Editions,
     rules: RuleMaps,
 }
 
@@ -47,7 +50,8 @@ impl Rig {
         };
         let (programs, tables) = Programs::load(&options, None).expect("these tests need root");
         let (rules, now) = (tables.rules().unwrap(), Time::from_nanos(100_000_000_000));
-        let mut rig = Self { programs, tables, plans: PerDirection::default(), now, rules };
+        let editions = Editions::new(0, Default::default());
+        let mut rig = Self { programs, tables, plans: PerDirection::default(), now, editions, rules };
         rig.configure(config);
         rig
     }
@@ -55,7 +59,8 @@ impl Rig {
     /// The link is `LINK` unless the config says otherwise.
     pub fn configure(&mut self, config: &str) {
         let config = Config::parse(Path::new("test.toml"), config).unwrap();
-        self.rules.install(&config.rules).unwrap();
+        self.editions.add(self.rules.next_generation(), config.classifier.clone().into());
+        self.rules.install(&config.classifier).unwrap();
         let link_rate = config.link_rate.or(Some(LINK));
         let mut controllers = PerDirection::from_fn(|direction| {
             let Config { lanes, tunables, .. } = config;
@@ -107,6 +112,21 @@ impl Rig {
 
     pub fn totals(&self) -> Totals {
         self.programs.totals().unwrap()
+    }
+
+    /// The flow with this port at the node's end.
+    pub fn flow(&self, port: u16) -> Flow {
+        self.tables.flows().unwrap().select(|flow| flow.id().local.port() == port).unwrap()[0]
+    }
+
+    pub fn verdict(&self, port: u16) -> Verdict {
+        let flow = self.flow(port);
+        Verdict::of(&flow, &self.editions, self.tables.flows().unwrap().server_name(&flow))
+    }
+
+    /// The lane of the last of them.
+    pub fn lane_after(&self, hook: Hook, outward: &[Frame]) -> Lane {
+        outward.iter().map(|frame| self.lane_at(hook, frame)).fold(Lane::Standard, |_, lane| lane)
     }
 
     /// The lane that counts it. `outward` is turned round for the hooks that receive.

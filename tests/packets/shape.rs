@@ -20,6 +20,14 @@ fn bulk() -> Frame {
     data("10.1.0.2:2049")
 }
 
+/// In which `bulk` has sent too much to count as light.
+fn rig_with(shaper: ShaperKind, config: &str) -> Rig {
+    let mut rig = Rig::new(shaper, config);
+    rig.send_sized(&bulk(), GSO_BYTES);
+    rig.advance(MS);
+    rig
+}
+
 /// Keeps the link for `milliseconds`.
 fn burst(rig: &Rig, milliseconds: u32) {
     for _ in 0..2 * milliseconds {
@@ -39,7 +47,7 @@ fn stamps_are_spaced_right_at_any_rate_and_after_a_long_idle() {
     {
         let rate = Rate::mbit(megabits);
         rig.configure(&format!(
-            "link_rate = '100tbit'\n[lanes.bulk]\nceiling = '{megabits}mbit'\n{RULES}"
+            "link_rate = '100tbit'\n[lanes.bulk]\nfloor = '0%'\nceiling = '{megabits}mbit'\n{RULES}"
         ));
         rig.advance(Duration::from_secs(86_400));
         let frame = Frame::to("10.1.0.2:2049").carrying(vec![1]);
@@ -60,7 +68,7 @@ fn stamps_are_spaced_right_at_any_rate_and_after_a_long_idle() {
 
 #[test]
 fn no_cpu_loses_bytes_from_the_clock() {
-    let rig = Rig::new(ShaperKind::Edt, RULES);
+    let rig = rig_with(ShaperKind::Edt, RULES);
     let (program, frame) = (rig.programs.fd(Hook::Egress).unwrap(), bulk().bytes());
     let send = || viplane::datapath::test_run(program, &frame, Some(&mut Skb::default())).unwrap();
     std::thread::scope(|scope| {
@@ -71,7 +79,7 @@ fn no_cpu_loses_bytes_from_the_clock() {
 
 #[test]
 fn bulk_waits_for_a_burst_and_small_flows_and_acks_do_not() {
-    let mut rig = Rig::new(ShaperKind::Edt, RULES);
+    let mut rig = rig_with(ShaperKind::Edt, RULES);
     rig.plans.egress.expected_burst_bytes = LINK.bytes_in(MS * 30);
     rig.advance(MS);
     burst(&rig, 10);
@@ -84,9 +92,55 @@ fn bulk_waits_for_a_burst_and_small_flows_and_acks_do_not() {
 }
 
 #[test]
+fn light_flows_skip_bulks_queue_at_no_more_than_its_floor() {
+    let rig = Rig::new(ShaperKind::Edt, RULES);
+    (0..40).for_each(|_| drop(rig.send_sized(&bulk(), GSO_BYTES)));
+    let waits = |host| !rig.send(&data(&format!("10.1.1.{host}:2049"))).delay.is_zero();
+    // Two milliseconds of a twentieth of the link.
+    assert_eq!((0..100).position(waits), Some(9));
+}
+
+#[test]
+fn vip_and_standard_keep_to_their_ceilings() {
+    for (lane, peer) in [("vip", "10.1.0.3:5000"), ("standard", "10.1.0.3:80")] {
+        let rig = Rig::new(ShaperKind::Edt, &format!("[lanes.{lane}]\nceiling = '10%'\n{RULES}"));
+        let delays: Vec<_> = (0..12).map(|_| rig.send_sized(&data(peer), GSO_BYTES).delay).collect();
+        assert_near(delays[11] - delays[1], MS * 50);
+    }
+}
+
+#[test]
+fn standard_has_its_floor_during_a_burst() {
+    let rig = Rig::new(ShaperKind::Edt, RULES);
+    burst(&rig, 45);
+    let delays = [(); 3].map(|()| rig.send_sized(&data("10.1.0.2:80"), GSO_BYTES).delay);
+    assert!(delays[0].is_zero());
+    assert_near(delays[2], MS * 20);
+}
+
+#[test]
+fn a_lanes_dscp_is_written_only_if_asked_for_and_keeps_the_ecn_bits() {
+    let marking = format!("[lanes.vip]\ndscp = 'af31'\n[lanes.bulk]\ndscp = 0\n{RULES}");
+    for (shaper, config, expected) in [
+        (ShaperKind::Edt, RULES, [10, 10, 10]),
+        (ShaperKind::None, &marking, [10, 10, 10]),
+        (ShaperKind::Edt, &marking, [26, 10, 0]),
+        (ShaperKind::Htb, &marking, [26, 10, 0]),
+    ] {
+        let rig = Rig::new(shaper, config);
+        for host in ["10.1.0.2", "[fd01::2]"] {
+            for (port, dscp) in [5000, 80, 2049].into_iter().zip(expected) {
+                let frame = Frame { dscp: 10, ecn: ECT, vlan_tags: 1, ..data(&format!("{host}:{port}")) };
+                assert_eq!(rig.send(&frame).frame, Frame { dscp, ..frame }.bytes());
+            }
+        }
+    }
+}
+
+#[test]
 fn a_forecast_window_holds_until_a_burst_proves_it_wrong() {
     for (early_burst, expected) in [(false, MS * 20), (true, Duration::ZERO)] {
-        let mut rig = Rig::new(ShaperKind::Edt, RULES);
+        let mut rig = rig_with(ShaperKind::Edt, RULES);
         rig.plans.egress.windows =
             vec![Window { start: rig.now + MS * 10, end: rig.now + MS * 30 }];
         burst(&rig, early_burst.into());
@@ -97,7 +151,7 @@ fn a_forecast_window_holds_until_a_burst_proves_it_wrong() {
 
 #[test]
 fn a_flow_keeps_its_order_when_its_lane_changes() {
-    let mut rig = Rig::new(ShaperKind::Edt, RULES);
+    let mut rig = rig_with(ShaperKind::Edt, RULES);
     burst(&rig, 10);
     let held = rig.send(&bulk()).delay;
     rig.configure("[[rule]]\nlane = 'vip'\nport = 2049");
@@ -149,19 +203,19 @@ fn a_packet_that_cannot_be_marked_is_left_alone() {
 
 #[test]
 fn without_the_daemon_only_floors_and_ceilings_remain() {
-    let mut rig = Rig::new(ShaperKind::Edt, RULES);
+    let mut rig = rig_with(ShaperKind::Edt, RULES);
     rig.plans.egress.windows = vec![Window { start: rig.now, end: rig.now + LEASE + MS * 50 }];
     rig.advance(Duration::ZERO);
     rig.advance_with_no_daemon(LEASE - MS);
-    assert!(rig.send(&bulk()).delay > MS * 50);
+    assert!(rig.send_sized(&bulk(), GSO_BYTES).delay > MS * 50);
     rig.advance_with_no_daemon(MS);
-    assert_eq!(rig.send(&data("10.1.0.9:2049")).delay, Duration::ZERO);
+    assert_eq!(rig.send_sized(&data("10.1.0.9:2049"), GSO_BYTES).delay, Duration::ZERO);
     assert_eq!(rig.totals().counters.lease_expired, 1);
 }
 
 #[test]
 fn htb_classes_follow_the_lane_and_the_lease() {
-    let mut rig = Rig::new(ShaperKind::Htb, RULES);
+    let mut rig = rig_with(ShaperKind::Htb, RULES);
     let table = [
         (
             Frame::to("10.1.0.3:1").carrying(gloo_notice()),
@@ -170,6 +224,7 @@ fn htb_classes_follow_the_lane_and_the_lease() {
         ),
         (data("10.1.0.2:22"), htb_class::HTB_STANDARD_LIGHT, htb_class::HTB_STATIC_STANDARD),
         (bulk(), htb_class::HTB_BULK_DATA, htb_class::HTB_STATIC_BULK),
+        (data("10.1.0.5:2049"), htb_class::HTB_BULK_LIGHT, htb_class::HTB_STATIC_BULK),
         (Frame::to("10.1.0.4:2049"), htb_class::HTB_BULK_ACKS, htb_class::HTB_STATIC_BULK),
     ];
     for leased in [true, false] {

@@ -156,6 +156,18 @@ fn the_fabrics_marks_lower_the_window() {
 }
 
 #[test]
+fn a_loss_lowers_the_window() {
+    let mut connection = Connection::open(Ingress, ShaperKind::Edt, false);
+    for _ in 0..30 {
+        connection.sent = connection.sent.wrapping_add(1);
+        connection.window -= 1;
+        connection.trips(1, NO_QUEUE, NO_QUEUE);
+    }
+    assert!(connection.window < OFFERED / 4, "{}", connection.window);
+    assert_eq!(connection.totals().losses, 30);
+}
+
+#[test]
 fn the_window_opens_when_the_lease_runs_out() {
     each_way(|mut connection| {
         assert_eq!(connection.trips(6, MS * 5, NO_QUEUE), LEAST);

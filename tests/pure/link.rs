@@ -61,7 +61,7 @@ proptest! {
         is_local: bool,
         flows in 1..12_usize,
     ) {
-        let bulk = LaneSettings { floor: Some(RateSpec::Share(share)), ceiling: None };
+        let bulk = LaneSettings { floor: Some(RateSpec::Share(share)), ..Default::default() };
         let mut link = simulator(Some(rate), rate, bulk, Some(job(rate, 60_000, 0, 0.0, is_local)), flows);
         link.run(1.0);
         let had = link.run(3.0).bulk.share_of(rate);
@@ -71,7 +71,7 @@ proptest! {
 
     #[test]
     fn a_ceiling_holds(rate in rates(), share in 0.005..0.9, flows in 1..32_usize) {
-        let bulk = LaneSettings { floor: None, ceiling: Some(RateSpec::Share(share)) };
+        let bulk = LaneSettings { ceiling: Some(RateSpec::Share(share)), ..Default::default() };
         let mut link = simulator(Some(rate), rate, bulk, None, flows);
         link.run(1.0);
         let had = link.run(2.0).bulk.share_of(rate.scaled(share));

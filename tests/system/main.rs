@@ -2,9 +2,20 @@
 //! where there is fq the shaper is `edt`, and elsewhere `htb`.
 
 mod bad_input;
+mod captures;
+mod context;
+mod devices;
+#[path = "../packets/frame.rs"]
+mod frame;
+mod in_guest;
 mod life;
+mod live_rules;
 mod rig;
+#[path = "../packets/table.rs"]
+mod table;
 mod this_machine;
 mod traffic;
+#[path = "../packets/wire.rs"]
+mod wire;
 #[path = "../workloads/mod.rs"]
 mod workloads;

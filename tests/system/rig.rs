@@ -1,7 +1,8 @@
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use viplane::lab::{Daemon, Fabric, Host, Link, Side, Transfer};
 use viplane::policy::Rate;
 
@@ -83,6 +84,53 @@ impl Rig {
 
 pub fn device(daemon: &Daemon) -> Value {
     daemon.status().unwrap()["devices"][0].clone()
+}
+
+/// As `viplane flows` lists them, the busiest first.
+pub fn flows(daemon: &Daemon) -> Vec<Value> {
+    daemon.ask(json!({ "request": "flows" })).unwrap()["flows"].as_array().unwrap().clone()
+}
+
+/// Waits until the flow with this port at either end has this lane and reason.
+#[track_caller]
+pub fn assert_verdict(daemon: &Daemon, port: u16, lane: &str, reason: &str) -> Value {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    loop {
+        let answer = daemon.ask(json!({ "request": "explain", "ends": [port] })).unwrap();
+        let flow = &answer["flows"][0];
+        if flow["lane"] == lane && flow["reason"] == reason {
+            return flow.clone();
+        }
+        assert!(Instant::now() < deadline, "port {port} is not {lane} by {reason}: {flow}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// A cgroup of the test's own, so that no hook and no rule meets another process.
+pub struct Cgroup(pub PathBuf);
+
+impl Cgroup {
+    pub fn new() -> Self {
+        let mounts = fs::read_to_string("/proc/mounts").unwrap();
+        let mount = mounts.lines().find(|line| line.contains(" cgroup2 ")).expect("no cgroup2 is mounted");
+        let name = format!("viplane-test-{}-{}", std::process::id(), fastrand::u32(..));
+        Self::at(Path::new(mount.split(' ').nth(1).unwrap()).join(name))
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self::at(self.0.join(name))
+    }
+
+    fn at(path: PathBuf) -> Self {
+        fs::create_dir(&path).unwrap();
+        Self(path)
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
 }
 
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

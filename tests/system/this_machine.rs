@@ -9,7 +9,8 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use viplane::lab::Step;
 
-use crate::rig::{Rig, VIPLANE, device};
+use crate::rig::{Rig, VIPLANE, assert_verdict, device, eventually, flows};
+use crate::workloads::stacks::{Stack, nccl_job_with_stores};
 use crate::workloads::{GlooJob, Iperf};
 
 #[test]
@@ -31,6 +32,74 @@ fn pytorch_is_vip_and_iperf_is_bulk_whichever_starts_first() {
         let vip = &device(&daemon)["egress"]["vip"];
         assert!(vip["dropped"] == 0 && vip["windows_lowered"] == 0, "{vip}");
     }
+}
+
+/// Every flow that carries much must be in the stack's lane, and must never have been in a third.
+fn assert_recognised(name: &str) {
+    let stack = Stack::named(name);
+    for (daemon_is_first, reason) in [true, false].into_iter().zip(stack.reasons) {
+        let rig = Rig::new();
+        let early = daemon_is_first.then(|| rig.start("", &[]));
+        let _running = stack.start(&rig.node, &rig.peer).unwrap();
+        let mut daemon = early.unwrap_or_else(|| rig.start("", &[]));
+
+        let bytes = |flow: &Value| ["egress", "ingress"].map(|way| flow["bytes"][way].as_u64().unwrap());
+        let busy = || flows(&daemon).into_iter().filter(|flow| bytes(flow).iter().sum::<u64>() > 1_000_000);
+        eventually("data has flowed", || busy().any(|flow| bytes(&flow).iter().sum::<u64>() > 4_000_000));
+        for flow in busy() {
+            assert!(flow["lane"] == stack.lane && flow["reason"] == reason, "{flow}");
+            assert!(!daemon_is_first || flow["recognised_at"].as_u64() <= Some(2) || flow["evidence"] == "process", "{flow}");
+            assert!(flow["owner"]["pid"].is_number(), "{flow}");
+        }
+        for &kind in stack.collectives {
+            daemon.wait_for(|event| event["type"] == "collective" && event["collective"] == kind).unwrap();
+        }
+        if name == "current-torch" && daemon_is_first {
+            assert_verdict(&daemon, 29_500, "vip", "tcpstore");
+        }
+
+        let opposite = if stack.lane == "vip" { "bulk" } else { "vip" };
+        for event in daemon.events().unwrap() {
+            assert!(event["type"] != "flow_classified" || event["lane"] != opposite, "{event}");
+            assert!(event["type"] != "collective" || !stack.collectives.is_empty(), "{event}");
+        }
+    }
+}
+
+macro_rules! recognised {
+    ($($test:ident: $name:literal,)*) => {
+        $(#[test] fn $test() { assert_recognised($name) })*
+    };
+}
+
+recognised! {
+    debians_pytorch_is_vip: "debian-torch",
+    a_current_pytorch_is_vip: "current-torch",
+    open_mpi_is_vip: "open-mpi",
+    ucx_is_vip: "ucx",
+    nccls_handshake_is_vip: "nccl-peer",
+    nccl_with_a_magic_of_its_own_is_vip: "nccl-peer-own-magic",
+    rsync_is_bulk: "rsync",
+    an_upload_by_http_is_bulk: "http",
+    an_upload_by_tls_is_bulk: "tls",
+}
+
+#[test]
+fn a_running_jobs_storage_connections_do_not_become_vip() {
+    let rig = Rig::new();
+    let (_job, [https, nfs, fixed, chosen]) = nccl_job_with_stores(&rig.node, &rig.peer, [443, 2049, 9000, 0]).unwrap();
+    let mut daemon = rig.start("", &[]);
+    daemon.wait_for(|event| event["reason"] == "job" && event["evidence"] == "process").unwrap();
+    assert_verdict(&daemon, nfs, "bulk", "nfs");
+    for ambiguous in [fixed, chosen] {
+        eventually("it has been heavy", || {
+            assert_verdict(&daemon, ambiguous, "standard", "default")["bytes"]["egress"].as_u64() > Some(700_000)
+        });
+        assert!(assert_verdict(&daemon, ambiguous, "standard", "default")["why"].to_string().contains("may be a job's"));
+    }
+    assert_verdict(&daemon, https, "bulk", "heavy");
+    let is_storage = |event: &Value| [https, nfs, fixed, chosen].iter().any(|&port| event["remote_port"] == port);
+    assert!(!daemon.events().unwrap().iter().any(|event| is_storage(event) && event["lane"] == "vip"));
 }
 
 #[test]

@@ -2,13 +2,12 @@
 
 use std::io::{Read, Write};
 use std::net::UdpSocket;
-use std::path::PathBuf;
 use std::time::Duration;
-use std::{fs, thread};
+use std::thread;
 
 use viplane::lab::{Collective, Step, Transfer};
 
-use crate::rig::{BULK_RULE, Rig, assert_flows, device, eventually};
+use crate::rig::{BULK_RULE, Cgroup, Rig, assert_flows, device, eventually};
 
 #[test]
 fn a_job_and_a_checkpoint_are_told_apart_with_no_config() {
@@ -86,27 +85,6 @@ fn every_packet_of_a_flood_is_delivered_or_counted() {
     eventually("the counts add up", || {
         device(&daemon)["egress"]["bulk"]["dropped"] == PACKETS - delivered
     });
-}
-
-/// A cgroup of the test's own, so that the hook meets no other process.
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    fn new() -> Self {
-        let mounts = fs::read_to_string("/proc/mounts").unwrap();
-        let mount =
-            mounts.lines().find(|line| line.contains(" cgroup2 ")).expect("no cgroup2 is mounted");
-        let path =
-            format!("{}/viplane-test-{}", mount.split(' ').nth(1).unwrap(), std::process::id());
-        fs::create_dir(&path).unwrap();
-        Self(path.into())
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
 }
 
 #[test]

@@ -15,7 +15,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rank", type=int, required=True)
     parser.add_argument("--ranks", type=int, required=True)
-    parser.add_argument("--store", required=True, help="a file that the ranks meet in")
+    parser.add_argument("--store", required=True, help="ADDRESS:PORT of rank 0")
     parser.add_argument("--bytes", type=int, required=True)
     parser.add_argument("--compute", type=float, required=True, help="seconds")
     parser.add_argument("--jitter", type=float, default=0.0, help="a share of the compute time")
@@ -24,7 +24,7 @@ def main() -> None:
 
     torch.set_num_threads(1)
     dist.init_process_group(
-        "gloo", init_method=f"file://{args.store}", rank=args.rank, world_size=args.ranks
+        "gloo", init_method=f"tcp://{args.store}", rank=args.rank, world_size=args.ranks
     )
     gradients = torch.zeros(args.bytes // 4)
     same_on_all_ranks = random.Random(1)

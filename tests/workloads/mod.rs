@@ -2,19 +2,32 @@
 #![allow(dead_code, reason = "each test and benchmark uses only some")]
 
 pub mod guest;
+pub mod stacks;
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use crossbeam_channel::{Receiver, unbounded};
-use tempfile::TempDir;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use viplane::lab::{Host, IFACE, Netns, Step};
 
 pub const IPERF_PORT: u16 = 5201;
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Debian's modules are for Debian's Python.
+pub const PYTHON: &str = "/usr/bin/python3";
+
+fn script(name: &str) -> String {
+    format!("{}/tests/workloads/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn torch_python() -> String {
+    std::env::var("VIPLANE_TORCH_PYTHON").unwrap_or(PYTHON.into())
+}
 
 /// Runs each line as a command, and returns all that they printed.
 pub fn run_lines(netns: &impl AsRef<Netns>, lines: &str) -> Result<String> {
@@ -30,27 +43,42 @@ pub fn run_lines(netns: &impl AsRef<Netns>, lines: &str) -> Result<String> {
 }
 
 /// Killed when dropped.
-struct Process {
+pub struct Process {
     child: Child,
+    stop: Signal,
     lines: Receiver<String>,
 }
 
 impl Process {
-    fn start(command: &mut Command) -> Result<Self> {
-        let started = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child =
             started.with_context(|| format!("cannot start {:?}", command.get_program()))?;
         let read = BufReader::new(child.stdout.take().context("no stdout")?).lines();
         let (sender, lines) = unbounded();
         thread::spawn(move || read.map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        Ok(Self { child, lines })
+        Ok(Self { child, stop: Signal::SIGKILL, lines })
     }
 
-    fn line(&self) -> Result<String> {
+    /// For one that has children to end.
+    fn stopped_gently(mut self) -> Self {
+        self.stop = Signal::SIGTERM;
+        self
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn tell(&mut self, line: &str) -> Result<()> {
+        Ok(writeln!(self.child.stdin.as_ref().context("no stdin")?, "{line}")?)
+    }
+
+    pub fn line(&self) -> Result<String> {
         self.lines.recv_timeout(PATIENCE).context("the program has ended or hangs")
     }
 
-    fn wait_for(&self, text: &str) -> Result<()> {
+    pub fn wait_for(&self, text: &str) -> Result<()> {
         while !self.line()?.contains(text) {}
         Ok(())
     }
@@ -58,7 +86,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.child.kill();
+        let _ = kill(Pid::from_raw(self.pid() as i32), self.stop);
         let _ = self.child.wait();
     }
 }
@@ -66,34 +94,39 @@ impl Drop for Process {
 /// An unmodified PyTorch job, with a rank on each host.
 pub struct GlooJob {
     ranks: Vec<Process>,
-    _store: TempDir,
 }
 
 impl GlooJob {
     pub fn start(hosts: &[&Host], step: Step) -> Result<Self> {
-        let store = tempfile::tempdir()?;
+        Self::start_with(&torch_python(), hosts, step)
+    }
+
+    fn start_with(python: &str, hosts: &[&Host], step: Step) -> Result<Self> {
         let rank = |(rank, host): (usize, &&Host)| {
-            // Debian's PyTorch is for Debian's Python.
-            let python = std::env::var("VIPLANE_TORCH_PYTHON").unwrap_or("/usr/bin/python3".into());
             let mut command = host.netns.command(python);
-            command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads/gloo_job.py"));
+            command.arg(script("gloo_job.py"));
             command.args([
                 format!("--rank={rank}"),
                 format!("--ranks={}", hosts.len()),
-                format!("--store={}/store", store.path().display()),
+                format!("--store={}:29500", hosts[0].address),
                 format!("--bytes={}", step.bytes),
                 format!("--compute={}", step.compute.as_secs_f64()),
                 format!("--jitter={}", step.jitter),
             ]);
-            Process::start(command.env("GLOO_SOCKET_IFNAME", IFACE))
+            Process::start(command.env("GLOO_SOCKET_IFNAME", IFACE).env("TORCH_CPP_LOG_LEVEL", "ERROR"))
         };
         let ranks = hosts.iter().enumerate().map(rank).collect::<Result<_>>()?;
-        Ok(Self { ranks, _store: store })
+        Ok(Self { ranks })
     }
 
     /// Waits for the next all-reduce, and returns how long it took.
     pub fn step(&mut self) -> Result<Duration> {
-        Ok(Duration::from_secs_f64(self.ranks[0].line()?.parse()?))
+        loop {
+            // Some releases of Gloo also say that they have connected.
+            if let Ok(seconds) = self.ranks[0].line()?.parse() {
+                return Ok(Duration::from_secs_f64(seconds));
+            }
+        }
     }
 }
 

@@ -1,0 +1,107 @@
+//! Keeps the flow table in step with the rules and the owners, and lists it.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::now;
+use crate::control::Time;
+use crate::datapath::{Flow, FlowCounts, FlowId, FlowTable};
+use crate::owners;
+use crate::policy::{Editions, PerDirection, Rate};
+use crate::report::{FlowEnds, FlowFilter, FlowList, FlowReport, Verdict};
+
+/// A flow that has sent less is not worth the memory, and its rate is taken over its whole life.
+const RATED_BYTES: u64 = 64 * 1024;
+
+#[derive(Default)]
+struct Sweep {
+    at: Time,
+    counts: FlowCounts,
+    bytes: HashMap<(FlowId, Time), PerDirection<u64>>,
+}
+
+pub struct FlowDesk {
+    pub table: FlowTable,
+    ifaces: HashMap<u32, String>,
+    /// The last but one, then the last.
+    sweeps: Mutex<[Sweep; 2]>,
+}
+
+impl FlowDesk {
+    pub fn new(table: FlowTable, ifaces: HashMap<u32, String>) -> Self {
+        Self { table, ifaces, sweeps: Mutex::default() }
+    }
+
+    fn sweeps(&self) -> MutexGuard<'_, [Sweep; 2]> {
+        self.sweeps.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// As of the last sweep.
+    pub fn counts(&self) -> FlowCounts {
+        self.sweeps()[1].counts
+    }
+
+    pub fn sweep(&self) -> Result<()> {
+        let (at, mut bytes) = (now(), HashMap::new());
+        let counts = self.table.sweep(at, |flow| {
+            if flow.bytes.egress + flow.bytes.ingress >= RATED_BYTES {
+                bytes.insert((flow.id(), flow.born()), flow.bytes);
+            }
+        })?;
+        let mut sweeps = self.sweeps();
+        sweeps[0] = std::mem::replace(&mut sweeps[1], Sweep { at, counts, bytes });
+        Ok(())
+    }
+
+    /// A flow follows new rules at its next packet. This moves those that are silent.
+    pub fn follow_rules(&self, editions: &Editions) -> Result<()> {
+        let (generation, classifier) = editions.latest();
+        let is_behind = |flow: &Flow| flow.generation() != generation && !flow.is_closed();
+        let behind = self.table.select(is_behind)?;
+        if behind.is_empty() || !classifier.names_owners() {
+            return behind.iter().try_for_each(|flow| self.table.update(flow, generation, None));
+        }
+        owners::tell(&self.table, editions.latest(), &behind, &owners::find(&behind))
+    }
+
+    pub fn ends(&self, flow: &Flow) -> FlowEnds {
+        FlowEnds::of(flow, self.ifaces.get(&flow.ifindex()).map_or("", String::as_str))
+    }
+
+    pub fn verdict(&self, flow: &Flow, editions: &Editions) -> Verdict {
+        Verdict::of(flow, editions, self.table.server_name(flow))
+    }
+
+    pub fn list(&self, filter: &FlowFilter, explains: bool, editions: &Editions) -> Result<FlowList> {
+        self.follow_rules(editions)?;
+        let mut flows = self.table.select(|flow| filter.admits(flow))?;
+        let (total, at) = (flows.len(), now());
+        flows.sort_by_cached_key(|flow| {
+            let (bytes, span) = self.recent(flow, at);
+            std::cmp::Reverse(Rate::of(bytes.egress + bytes.ingress, span))
+        });
+        flows.truncate(filter.limit.unwrap_or(total));
+
+        let report = |(flow, found): (&Flow, owners::Found)| {
+            let (ends, verdict) = (self.ends(flow), self.verdict(flow, editions));
+            let mut report = FlowReport::new(flow, ends, verdict, found.owner, self.recent(flow, at));
+            if explains {
+                report.explain(flow, editions);
+            }
+            report
+        };
+        Ok(FlowList { v: 1, total, flows: flows.iter().zip(owners::find(&flows)).map(report).collect() })
+    }
+
+    /// What the flow has sent lately, and in what time.
+    fn recent(&self, flow: &Flow, at: Time) -> (PerDirection<u64>, Duration) {
+        let earlier = &self.sweeps()[0];
+        match earlier.bytes.get(&(flow.id(), flow.born())) {
+            Some(then) => (PerDirection::from_fn(|way| flow.bytes[way].saturating_sub(then[way])), at - earlier.at),
+            None => (flow.bytes, (at - flow.born()).max(Duration::from_secs(1))),
+        }
+    }
+}

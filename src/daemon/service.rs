@@ -1,0 +1,139 @@
+//! What a running daemon can be asked to do, by a signal or over its socket.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use crossbeam_channel::{Sender, bounded};
+use serde_json::json;
+
+use super::Options;
+use super::control_loop::Command;
+use super::flow_desk::FlowDesk;
+use super::output::Output;
+use super::rulebook::Rulebook;
+use super::socket::{Answer, Lifetime, Request};
+use crate::failure::Kind;
+use crate::host::Device;
+use crate::policy::Rule;
+use crate::report::{Event, RuleChange, Status, Warning};
+
+const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Service {
+    pub options: Options,
+    pub devices: Vec<Device>,
+    pub rulebook: Rulebook,
+    pub flows: FlowDesk,
+    pub output: Output,
+    pub control: Sender<Command>,
+    pub rules_changed: Sender<()>,
+    pub started: Instant,
+}
+
+impl Service {
+    pub fn answer(&self, request: Request) -> Result<Answer> {
+        let list = |filter, explains| self.flows.list(&filter, explains, &self.rulebook.now().editions);
+        Ok(match request {
+            Request::Status => Answer::Status(self.status()?),
+            Request::Reload => Answer::Done(json!({ "v": 1, "rules": self.reload()? })),
+            Request::RuleAdd { rule, lifetime } => {
+                Answer::Done(json!({ "v": 1, "name": self.add_rule(*rule, lifetime)? }))
+            }
+            Request::RuleRemove { name } => Answer::Done(json!({ "v": 1, "removed": self.remove_rule(name)? })),
+            Request::RuleList => Answer::Rules(self.rulebook.now().list(Instant::now())),
+            Request::Flows(filter) => Answer::Flows(list(filter, false)?),
+            Request::Explain(filter) => Answer::Flows(list(filter, true)?),
+        })
+    }
+
+    fn status(&self) -> Result<Status> {
+        let (reply, devices) = bounded(1);
+        let _ = self.control.send_timeout(Command::Status(reply), STATUS_TIMEOUT);
+        let devices = devices.recv_timeout(STATUS_TIMEOUT).context("control does not answer")?;
+        let published = self.rulebook.now();
+        Ok(Status {
+            v: 1,
+            version: super::VERSION.into(),
+            pid: std::process::id(),
+            uptime_s: self.started.elapsed().as_secs(),
+            observe: published.config.observe,
+            rules: published.rule_count(),
+            flows: self.flows.counts(),
+            devices,
+        })
+    }
+
+    /// Returns how many rules are in force. A failure is also a warning in the event stream.
+    pub fn reload(&self) -> Result<usize> {
+        let reloaded = self.try_reload().context("the old config stays");
+        if let Err(error) = &reloaded {
+            self.output.warn(Warning::ReloadFailed, None, format!("{error:#}"));
+        }
+        reloaded
+    }
+
+    fn try_reload(&self) -> Result<usize> {
+        // A signal and a request may come together, and control must hear of them in order.
+        static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
+
+        let mut new = self.options.config()?;
+        let links = self.options.link_rates(&new, &self.devices)?;
+        let needs_restart = new.keep_what_needs_a_restart(&self.rulebook.now().config);
+        let new = Arc::new(new);
+        self.rulebook.change(Kind::Config, |config, _| Ok(Some(std::mem::replace(config, new.clone()))))?;
+
+        if needs_restart {
+            let message = "iface, shaper, xdp, observe and negotiate_ecn change only with a restart";
+            self.output.warn(Warning::RestartNeeded, None, message);
+        }
+        self.control.send(Command::Reconfigure(new, links)).ok().context("control has stopped")?;
+        let rules = self.move_flows();
+        self.output.emit(Event::Reloaded { rules });
+        Ok(rules)
+    }
+
+    fn add_rule(&self, rule: Rule, lifetime: Option<Lifetime>) -> Result<String> {
+        let expires = lifetime.map(|lifetime| Instant::now() + lifetime.duration());
+        let name = self.rulebook.change(Kind::Usage, |_, live| {
+            live.add(rule, expires).map(Some).map_err(|problem| Kind::Usage.error(problem))
+        });
+        let name = name.context("the old rules stay")?.unwrap_or_default();
+        self.announce(RuleChange::Added, name.clone());
+        Ok(name)
+    }
+
+    /// Returns whether there was such a rule.
+    fn remove_rule(&self, name: String) -> Result<bool> {
+        let removed = self.rulebook.change(Kind::Failed, |config, live| {
+            let is_named = |rule: &Rule| rule.name.as_ref() == Some(&name);
+            match live.remove(&name) {
+                false if config.classifier.rules.rules.iter().any(is_named) => {
+                    Err(Kind::Usage.error(format!("the rule {name:?} is the config's: edit that, and reload")))
+                }
+                removed => Ok(removed.then_some(())),
+            }
+        })?;
+        Ok(removed.map(|()| self.announce(RuleChange::Removed, name)).is_some())
+    }
+
+    pub fn expire_rules(&self) -> Result<()> {
+        let names = self.rulebook.change(Kind::Failed, |_, live| {
+            Ok(Some(live.expire(Instant::now())).filter(|names| !names.is_empty()))
+        })?;
+        names.into_iter().flatten().for_each(|name| self.announce(RuleChange::Expired, name));
+        Ok(())
+    }
+
+    fn announce(&self, change: RuleChange, rule: String) {
+        self.output.emit(Event::RuleChanged { change, rule, rules: self.move_flows() });
+    }
+
+    /// Returns how many rules are in force.
+    fn move_flows(&self) -> usize {
+        // If it is full, a turn is due already.
+        let _ = self.rules_changed.try_send(());
+        self.rulebook.now().rule_count()
+    }
+}
