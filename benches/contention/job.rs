@@ -86,7 +86,9 @@ impl Job {
                 .then(|| store(20_000_000, false))
                 .transpose()?,
             _other_job: (work == Work::TwoJobs)
-                .then(|| Collective::connect([hosts[0], hosts[1]], OTHER_STEP, seed).map(keep_running))
+                .then(|| {
+                    Collective::connect([hosts[0], hosts[1]], OTHER_STEP, seed).map(keep_running)
+                })
                 .transpose()?,
             steps: 0,
         };

@@ -70,7 +70,8 @@ pub fn table(rows: &[Row]) -> String {
         let figures = figures.map(|figure| format!("{figure:>11}")).concat();
         let _ = writeln!(table, "{cell:52}{shaper:4}{figures}");
     };
-    let titles = ["", "median ms", "times idle", "p95", "step", "link use %", "request ms", "stolen %"];
+    let titles =
+        ["", "median ms", "times idle", "p95", "step", "link use %", "request ms", "stolen %"];
     line("", titles.map(Into::into));
     let shown =
         |figure: Option<f64>, digits| figure.map_or("-".into(), |f| format!("{f:.digits$}"));

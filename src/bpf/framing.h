@@ -68,19 +68,18 @@ struct roce_header {
 #define FRAMING_BYTES sizeof(struct gloo_preamble)
 
 static const __u8 gloo_collectives[GLOO_MAX_SLOT_PREFIX + 1] = {
-	[1] = COLLECTIVE_GATHER,  [2] = COLLECTIVE_ALL_GATHER,
-	[3] = COLLECTIVE_REDUCE,  [4] = COLLECTIVE_ALL_REDUCE,
-	[5] = COLLECTIVE_SCATTER, [6] = COLLECTIVE_BROADCAST,
-	[7] = COLLECTIVE_BARRIER, [8] = COLLECTIVE_ALL_TO_ALL,
+	[1] = COLLECTIVE_GATHER,     [2] = COLLECTIVE_ALL_GATHER, [3] = COLLECTIVE_REDUCE,
+	[4] = COLLECTIVE_ALL_REDUCE, [5] = COLLECTIVE_SCATTER,	  [6] = COLLECTIVE_BROADCAST,
+	[7] = COLLECTIVE_BARRIER,    [8] = COLLECTIVE_ALL_TO_ALL,
 };
 
 static const __u8 mpi_collectives[] = {
-	COLLECTIVE_ALL_GATHER, COLLECTIVE_ALL_GATHER,	  COLLECTIVE_ALL_REDUCE,
-	COLLECTIVE_ALL_TO_ALL, COLLECTIVE_ALL_TO_ALL,	  COLLECTIVE_ALL_TO_ALL,
-	COLLECTIVE_BARRIER,    COLLECTIVE_BROADCAST,	  COLLECTIVE_SCAN,
-	COLLECTIVE_GATHER,     COLLECTIVE_GATHER,	  COLLECTIVE_REDUCE,
+	COLLECTIVE_ALL_GATHER,	   COLLECTIVE_ALL_GATHER,     COLLECTIVE_ALL_REDUCE,
+	COLLECTIVE_ALL_TO_ALL,	   COLLECTIVE_ALL_TO_ALL,     COLLECTIVE_ALL_TO_ALL,
+	COLLECTIVE_BARRIER,	   COLLECTIVE_BROADCAST,      COLLECTIVE_SCAN,
+	COLLECTIVE_GATHER,	   COLLECTIVE_GATHER,	      COLLECTIVE_REDUCE,
 	COLLECTIVE_REDUCE_SCATTER, COLLECTIVE_REDUCE_SCATTER, COLLECTIVE_SCAN,
-	COLLECTIVE_SCATTER,    COLLECTIVE_SCATTER,
+	COLLECTIVE_SCATTER,	   COLLECTIVE_SCATTER,
 };
 
 /* These return the collective that the header names, or -1 if it is not one of theirs. */
@@ -180,7 +179,8 @@ __noinline int read_framing(const struct packet *pkt, struct facts *facts, __u32
 		note_header(facts, STACK_GLOO, read_gloo(sample, pkt->payload_len));
 	if (sampled >= MPI_TAGGED_BYTES)
 		note_header(facts, STACK_OPEN_MPI, read_mpi(sample, pkt->payload_len));
-	if (sampled >= UCX_HEADER_BYTES && !facts->saw_handshake && fits_ucx(sample, pkt->payload_len))
+	if (sampled >= UCX_HEADER_BYTES && !facts->saw_handshake &&
+	    fits_ucx(sample, pkt->payload_len))
 		facts->saw_ucx_frame = true;
 	return 0;
 }

@@ -61,7 +61,8 @@ static __always_inline bool has_rested(const struct flow *flow, __u64 now)
 	const struct stream *out = &flow->streams[DIR_EGRESS];
 	__u64 least = max_u64(REST_NS, REST_ROUND_TRIPS * (__u64)out->flight.base_rtt_ns);
 
-	return now > flow->last_seen_ns + least && out->knows_seq && out->sent_seq == out->acked_seq && !flow->streams[DIR_INGRESS].flight.in_siding;
+	return now > flow->last_seen_ns + least && out->knows_seq &&
+	       out->sent_seq == out->acked_seq && !flow->streams[DIR_INGRESS].flight.in_siding;
 }
 
 static __always_inline bool may_be_a_collective(const struct flow *flow, __u64 now)

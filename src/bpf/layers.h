@@ -77,8 +77,8 @@ static __always_inline __be16 enter_tunnel(struct hook hook, struct packet *pkt)
 		if (!(header.first & VXLAN_HAS_VNI))
 			return 0;
 		header.protocol = bpf_htons(ETH_P_TEB);
-		pkt->key.tunnel_id = port == VXLAN_PORT ? TUNNEL_VXLAN << 24 | vni :
-							  TUNNEL_VXLAN_ANY_VNI << 24;
+		pkt->key.tunnel_id =
+			port == VXLAN_PORT ? TUNNEL_VXLAN << 24 | vni : TUNNEL_VXLAN_ANY_VNI << 24;
 	}
 	__builtin_memcpy(pkt->outer_remote, pkt->key.remote, sizeof(pkt->outer_remote));
 	pkt->outer_port = port;

@@ -103,7 +103,8 @@ static __always_inline __be16 parse_l2(const struct frame *frame, __u32 *offset)
 	struct vlan_hdr spare_tag, *tag;
 	__be16 spare, *type, protocol;
 
-	type = frame_bytes(frame, *offset + offsetof(struct ethhdr, h_proto), &spare, sizeof(spare));
+	type = frame_bytes(frame, *offset + offsetof(struct ethhdr, h_proto), &spare,
+			   sizeof(spare));
 	if (!type)
 		return 0;
 	protocol = *type;

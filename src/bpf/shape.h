@@ -125,7 +125,7 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 		.bytes = pkt->wire_bytes,
 		.dither = meter->packets * GOLDEN_RATIO_32,
 		.light = flow && is_light(flow) &&
-(id == LANE_STANDARD || (id == LANE_BULK && pkt->is_tcp)),
+			 (id == LANE_STANDARD || (id == LANE_BULK && pkt->is_tcp)),
 		.ack = is_bare_ack(pkt),
 		.unresponsive = !pkt->is_tcp,
 	};

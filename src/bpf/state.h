@@ -54,8 +54,8 @@ struct {
 /* Shared by all devices. The daemon sweeps `flows`; an LRU would evict idle vip flows. */
 DEFINE_MAP(flows, BPF_MAP_TYPE_HASH, struct flow_key, struct flow, MAX_FLOWS, 0);
 DEFINE_MAP(shared, BPF_MAP_TYPE_ARRAY, __u32, struct shared, 1, BPF_F_MMAPABLE);
-DEFINE_MAP(rule_peers, BPF_MAP_TYPE_LPM_TRIE, struct peer_key, struct scopes, MAX_RULE_ENTRIES + MAX_TRUSTED_PEERS,
-	   BPF_F_NO_PREALLOC);
+DEFINE_MAP(rule_peers, BPF_MAP_TYPE_LPM_TRIE, struct peer_key, struct scopes,
+	   MAX_RULE_ENTRIES + MAX_TRUSTED_PEERS, BPF_F_NO_PREALLOC);
 DEFINE_MAP(rule_ports, BPF_MAP_TYPE_LPM_TRIE, struct port_key, struct rule_match, MAX_RULE_ENTRIES,
 	   BPF_F_NO_PREALLOC);
 DEFINE_MAP(rulesets, BPF_MAP_TYPE_ARRAY, __u32, struct ruleset, 2, BPF_F_MMAPABLE);

@@ -42,7 +42,8 @@ __noinline int match_tables(const struct flow_key *key, struct facts *facts, __u
 	tags = (struct tags){ generation, facts->mark, dscp_of(facts) };
 	match_rules(key, &tags, &match);
 	if (key->tunnel_id) {
-		struct flow_key outer = { .remote_port = facts->outer_port, .protocol = IPPROTO_UDP };
+		struct flow_key outer = { .remote_port = facts->outer_port,
+					  .protocol = IPPROTO_UDP };
 
 		__builtin_memcpy(outer.remote, facts->outer_remote, sizeof(outer.remote));
 		match_rules(&outer, &tags, &match);
@@ -93,7 +94,8 @@ __noinline int apply_rules(const struct flow_key *key, struct flow *flow, __u32 
 		facts->owner_rule = 0;
 	if (!set->trust_names_owners)
 		facts->owner_is_trusted = true;
-	facts->peer_is_trusted = !set->trust_names_peers || find_peer(key, PEERS_TRUSTED, generation);
+	facts->peer_is_trusted =
+		!set->trust_names_peers || find_peer(key, PEERS_TRUSTED, generation);
 
 	/* The bits of a half-read opening would now stand for other signatures. */
 	if (facts->signature_stamp != (__u16)set->signature_stamp) {
@@ -107,8 +109,8 @@ __noinline int apply_rules(const struct flow_key *key, struct flow *flow, __u32 
 
 static __always_inline bool stack_counts(const struct facts *facts)
 {
-	return facts->stack &&
-	       (facts->stack_lane != LANE_VIP || (facts->peer_is_trusted && facts->owner_is_trusted));
+	return facts->stack && (facts->stack_lane != LANE_VIP ||
+				(facts->peer_is_trusted && facts->owner_is_trusted));
 }
 
 static __always_inline struct choice choose_lane(const struct flow_key *key,

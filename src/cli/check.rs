@@ -22,7 +22,11 @@ impl Args {
         let config = Config::load(&file)
             .and_then(|config| config.check_lanes(config.link_rate).map(|()| config))
             .map_err(|error| Kind::Config.error(error))?;
-        tell(format_args!("{} is valid (rules: {})", file.display(), config.classifier.rules.rules.len()));
+        tell(format_args!(
+            "{} is valid (rules: {})",
+            file.display(),
+            config.classifier.rules.rules.len()
+        ));
         Ok(())
     }
 }

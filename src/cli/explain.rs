@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Query, print, tell};
-use crate::daemon::socket::{self, Request};
 use crate::daemon::load_config;
+use crate::daemon::socket::{self, Request};
 use crate::failure::Kind;
 use crate::host::privilege::{self, Capability};
 use crate::policy::Peer;
@@ -40,26 +40,40 @@ impl Args {
                 "name a flow by one or both of its ends, as `viplane flows` shows them, or give --pcap",
             ));
         }
-        let answer = socket::ask_for_text(&self.query.place.run_dir, &Request::Explain(self.filter))?;
+        let answer =
+            socket::ask_for_text(&self.query.place.run_dir, &Request::Explain(self.filter))?;
         let list: FlowList = Query::parse(&answer)?;
         print(if self.query.json { answer } else { list.explanations() })?;
-        ensure!(list.total > 0, "no flow matches: `viplane flows` lists those that were lately seen");
+        ensure!(
+            list.total > 0,
+            "no flow matches: `viplane flows` lists those that were lately seen"
+        );
         Ok(())
     }
 
     fn explain_capture(&self, file: &Path) -> Result<()> {
         let config = load_config(self.config.as_deref())?;
         let open = || {
-            let source: Box<dyn Read + Send> =
-                if file == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
+            let source: Box<dyn Read + Send> = if file == Path::new("-") {
+                Box::new(io::stdin())
+            } else {
+                Box::new(File::open(file)?)
+            };
             Capture::open(source)
         };
         let capture = open().with_context(|| format!("cannot read {}", file.display()))?;
-        privilege::require("explain --pcap", &[Capability::NetAdmin, Capability::Bpf, Capability::Perfmon])?;
+        privilege::require(
+            "explain --pcap",
+            &[Capability::NetAdmin, Capability::Bpf, Capability::Perfmon],
+        )?;
 
         let local = self.local.iter().map(|peer| peer.0).collect();
         let Replayed { flows, notes, damage } = replay(capture, &config, local, &self.filter)?;
-        print(if self.query.json { serde_json::to_string(&flows)? + "\n" } else { flows.explanations() })?;
+        print(if self.query.json {
+            serde_json::to_string(&flows)? + "\n"
+        } else {
+            flows.explanations()
+        })?;
         notes.into_iter().for_each(tell);
         if let Some(damage) = damage {
             bail!("{}: {damage}; the flows up to there are shown", file.display());

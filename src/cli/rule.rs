@@ -35,7 +35,8 @@ impl Args {
                 print(format_args!("{}\n", answer["name"].as_str().unwrap_or_default()))
             }
             Self::Remove { name, place } => {
-                let answer = socket::ask(&place.run_dir, &Request::RuleRemove { name: name.clone() })?;
+                let answer =
+                    socket::ask(&place.run_dir, &Request::RuleRemove { name: name.clone() })?;
                 if answer["removed"] == false {
                     tell(format_args!("there is no rule named {name:?}"));
                 }

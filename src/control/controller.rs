@@ -110,7 +110,8 @@ impl Controller {
     /// Floors and ceilings alone: what the kernel does when the controller has stopped.
     pub fn fallback(&self) -> Plan {
         let (limits, link_rate) = (self.limits(), self.settings.link_rate);
-        let lane = |lane| LanePlan { steering: None, ..self.lane_plan(lane, limits[lane], link_rate) };
+        let lane =
+            |lane| LanePlan { steering: None, ..self.lane_plan(lane, limits[lane], link_rate) };
         Plan {
             link_rate,
             burst_quiet: self.settings.tunables.burst_quiet,

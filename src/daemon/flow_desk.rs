@@ -75,7 +75,12 @@ impl FlowDesk {
         Verdict::of(flow, editions, self.table.server_name(flow))
     }
 
-    pub fn list(&self, filter: &FlowFilter, explains: bool, editions: &Editions) -> Result<FlowList> {
+    pub fn list(
+        &self,
+        filter: &FlowFilter,
+        explains: bool,
+        editions: &Editions,
+    ) -> Result<FlowList> {
         self.follow_rules(editions)?;
         let mut flows = self.table.select(|flow| filter.admits(flow))?;
         let (total, at) = (flows.len(), now());
@@ -87,20 +92,28 @@ impl FlowDesk {
 
         let report = |(flow, found): (&Flow, owners::Found)| {
             let (ends, verdict) = (self.ends(flow), self.verdict(flow, editions));
-            let mut report = FlowReport::new(flow, ends, verdict, found.owner, self.recent(flow, at));
+            let mut report =
+                FlowReport::new(flow, ends, verdict, found.owner, self.recent(flow, at));
             if explains {
                 report.explain(flow, editions);
             }
             report
         };
-        Ok(FlowList { v: 1, total, flows: flows.iter().zip(owners::find(&flows)).map(report).collect() })
+        Ok(FlowList {
+            v: 1,
+            total,
+            flows: flows.iter().zip(owners::find(&flows)).map(report).collect(),
+        })
     }
 
     /// What the flow has sent lately, and in what time.
     fn recent(&self, flow: &Flow, at: Time) -> (PerDirection<u64>, Duration) {
         let earlier = &self.sweeps()[0];
         match earlier.bytes.get(&(flow.id(), flow.born())) {
-            Some(then) => (PerDirection::from_fn(|way| flow.bytes[way].saturating_sub(then[way])), at - earlier.at),
+            Some(then) => (
+                PerDirection::from_fn(|way| flow.bytes[way].saturating_sub(then[way])),
+                at - earlier.at,
+            ),
             None => (flow.bytes, (at - flow.born()).max(Duration::from_secs(1))),
         }
     }

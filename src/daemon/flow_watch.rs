@@ -36,11 +36,18 @@ pub fn report_news(service: &Service, ring: &FlowEvents, questions: &Sender<Flow
         let all_news = ring.poll(POLL_TIMEOUT)?;
         let editions = service.rulebook.now().editions;
         for (news, flow) in all_news {
-            let (ends, verdict) = (|| service.flows.ends(&flow), || service.flows.verdict(&flow, &editions));
+            let (ends, verdict) =
+                (|| service.flows.ends(&flow), || service.flows.verdict(&flow, &editions));
             match news {
-                News::Lane => service.output.emit(Event::FlowClassified { ends: ends(), verdict: verdict().into() }),
+                News::Lane => service
+                    .output
+                    .emit(Event::FlowClassified { ends: ends(), verdict: verdict().into() }),
                 News::Collective => flow.untold_collectives().for_each(|collective| {
-                    service.output.emit(Event::Collective { ends: ends(), stack: verdict().stack, collective });
+                    service.output.emit(Event::Collective {
+                        ends: ends(),
+                        stack: verdict().stack,
+                        collective,
+                    });
                 }),
                 // If the queue is full, the flow asks again.
                 News::OwnerWanted => drop(questions.try_send(flow)),
@@ -56,12 +63,20 @@ pub fn answer_questions(service: &Service, questions: &Receiver<Flow>) {
     let mut paid_until = Instant::now();
     repeat(service, || {
         let first = questions.recv()?;
-        thread::sleep(paid_until.saturating_duration_since(Instant::now() + OWNER_CREDIT * OWNER_DUTY));
-        let flows: Vec<Flow> = [first].into_iter().chain(questions.try_iter().take(questions.len())).collect();
+        thread::sleep(
+            paid_until.saturating_duration_since(Instant::now() + OWNER_CREDIT * OWNER_DUTY),
+        );
+        let flows: Vec<Flow> =
+            [first].into_iter().chain(questions.try_iter().take(questions.len())).collect();
 
         let started = Instant::now();
         let found = owners::find(&flows);
-        owners::tell(&service.flows.table, service.rulebook.now().editions.latest(), &flows, &found)?;
+        owners::tell(
+            &service.flows.table,
+            service.rulebook.now().editions.latest(),
+            &flows,
+            &found,
+        )?;
         paid_until = paid_until.max(started) + started.elapsed() * OWNER_DUTY;
         Ok(())
     });

@@ -48,7 +48,8 @@ impl Rulebook {
         let mut maps = locked(&self.maps);
         let Published { mut config, mut live, mut editions } = self.now();
         let Some(outcome) = edit(&mut config, Arc::make_mut(&mut live))? else { return Ok(None) };
-        let classifier = live.ahead_of(&config.classifier).map_err(|problem| refusal.error(problem))?;
+        let classifier =
+            live.ahead_of(&config.classifier).map_err(|problem| refusal.error(problem))?;
 
         maps.prepare(&classifier)?;
         editions.add(maps.next_generation(), classifier.into());
@@ -72,7 +73,11 @@ impl Published {
             rule: rule.clone(),
         });
         let configured = self.config.classifier.rules.rules.iter().cloned();
-        let configured = configured.map(|rule| ListedRule { source: RuleSource::Config, expires_in_s: None, rule });
+        let configured = configured.map(|rule| ListedRule {
+            source: RuleSource::Config,
+            expires_in_s: None,
+            rule,
+        });
         RuleList { v: 1, rules: live.chain(configured).collect() }
     }
 }

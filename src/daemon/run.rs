@@ -163,21 +163,38 @@ impl Daemon<'_> {
 
         let ((control, inbox), (rules_changed, changes)) = (bounded(16), bounded(1));
         let (asking, questions) = bounded(QUEUED_QUESTIONS);
-        let (options, devices, output) = (self.options.clone(), self.devices.clone(), self.output.clone());
+        let (options, devices, output) =
+            (self.options.clone(), self.devices.clone(), self.output.clone());
         let started = Instant::now();
-        let service = Arc::new(Service { options, devices, rulebook, flows, output, control, rules_changed, started });
+        let service = Arc::new(Service {
+            options,
+            devices,
+            rulebook,
+            flows,
+            output,
+            control,
+            rules_changed,
+            started,
+        });
 
         let output = self.output.clone();
-        let control = spawn("control", move || control_loop::run(managed, netlink, &inbox, &output))?;
+        let control =
+            spawn("control", move || control_loop::run(managed, netlink, &inbox, &output))?;
         // These change nothing on the host, so they end with the process.
         let start = |name, work: Box<dyn FnOnce(&Service) + Send>| {
             let service = service.clone();
             spawn(name, move || work(&service))
         };
         start("news", Box::new(move |service| flow_watch::report_news(service, &ring, &asking)))?;
-        start("owners", Box::new(move |service| flow_watch::answer_questions(service, &questions)))?;
+        start(
+            "owners",
+            Box::new(move |service| flow_watch::answer_questions(service, &questions)),
+        )?;
         start("house", Box::new(move |service| flow_watch::keep_house(service, &changes)))?;
-        start("socket", Box::new(move |service| socket::serve(&listener, |request| service.answer(request))))?;
+        start(
+            "socket",
+            Box::new(move |service| socket::serve(&listener, |request| service.answer(request))),
+        )?;
 
         let signal = loop {
             match signals.wait()? {

@@ -33,14 +33,17 @@ pub struct Service {
 
 impl Service {
     pub fn answer(&self, request: Request) -> Result<Answer> {
-        let list = |filter, explains| self.flows.list(&filter, explains, &self.rulebook.now().editions);
+        let list =
+            |filter, explains| self.flows.list(&filter, explains, &self.rulebook.now().editions);
         Ok(match request {
             Request::Status => Answer::Status(self.status()?),
             Request::Reload => Answer::Done(json!({ "v": 1, "rules": self.reload()? })),
             Request::RuleAdd { rule, lifetime } => {
                 Answer::Done(json!({ "v": 1, "name": self.add_rule(*rule, lifetime)? }))
             }
-            Request::RuleRemove { name } => Answer::Done(json!({ "v": 1, "removed": self.remove_rule(name)? })),
+            Request::RuleRemove { name } => {
+                Answer::Done(json!({ "v": 1, "removed": self.remove_rule(name)? }))
+            }
             Request::RuleList => Answer::Rules(self.rulebook.now().list(Instant::now())),
             Request::Flows(filter) => Answer::Flows(list(filter, false)?),
             Request::Explain(filter) => Answer::Flows(list(filter, true)?),
@@ -82,10 +85,12 @@ impl Service {
         let links = self.options.link_rates(&new, &self.devices)?;
         let needs_restart = new.keep_what_needs_a_restart(&self.rulebook.now().config);
         let new = Arc::new(new);
-        self.rulebook.change(Kind::Config, |config, _| Ok(Some(std::mem::replace(config, new.clone()))))?;
+        self.rulebook
+            .change(Kind::Config, |config, _| Ok(Some(std::mem::replace(config, new.clone()))))?;
 
         if needs_restart {
-            let message = "iface, shaper, xdp, observe and negotiate_ecn change only with a restart";
+            let message =
+                "iface, shaper, xdp, observe and negotiate_ecn change only with a restart";
             self.output.warn(Warning::RestartNeeded, None, message);
         }
         self.control.send(Command::Reconfigure(new, links)).ok().context("control has stopped")?;
@@ -109,9 +114,8 @@ impl Service {
         let removed = self.rulebook.change(Kind::Failed, |config, live| {
             let is_named = |rule: &Rule| rule.name.as_ref() == Some(&name);
             match live.remove(&name) {
-                false if config.classifier.rules.rules.iter().any(is_named) => {
-                    Err(Kind::Usage.error(format!("the rule {name:?} is the config's: edit that, and reload")))
-                }
+                false if config.classifier.rules.rules.iter().any(is_named) => Err(Kind::Usage
+                    .error(format!("the rule {name:?} is the config's: edit that, and reload"))),
                 removed => Ok(removed.then_some(())),
             }
         })?;

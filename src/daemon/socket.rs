@@ -44,7 +44,10 @@ pub(super) enum Answer {
     Flows(FlowList),
     Done(Value),
     /// `code` is the exit code that the command would have.
-    Refused { error: String, code: u8 },
+    Refused {
+        error: String,
+        code: u8,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,8 +63,12 @@ impl FromStr for Lifetime {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let valid = humantime::parse_duration(text).ok().filter(|span| !span.is_zero() && *span <= MAX_LIFETIME);
-        valid.map(Self).ok_or_else(|| format!("{text:?} is not a lifetime of up to a year, such as 90s or 2h"))
+        let valid = humantime::parse_duration(text)
+            .ok()
+            .filter(|span| !span.is_zero() && *span <= MAX_LIFETIME);
+        valid
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a lifetime of up to a year, such as 90s or 2h"))
     }
 }
 
@@ -102,7 +109,8 @@ fn converse(client: &UnixStream, answer: impl Fn(Request) -> Result<Answer>) -> 
         MAX_REQUEST_BYTES => Kind::Usage.error("bad request: it may be at most 64 KiB"),
         _ => Kind::Usage.error(format!("bad request: {error}")),
     });
-    let refused = |error| Answer::Refused { code: Kind::of(&error) as u8, error: format!("{error:#}") };
+    let refused =
+        |error| Answer::Refused { code: Kind::of(&error) as u8, error: format!("{error:#}") };
     let mut client = BufWriter::new(client);
     serde_json::to_writer(&mut client, &request.and_then(answer).unwrap_or_else(refused))?;
     client.write_all(b"\n").and_then(|()| client.flush())
@@ -115,7 +123,8 @@ pub fn ask(run_dir: &Path, request: &Request) -> Result<Value> {
 
 /// One line of JSON.
 pub fn ask_for_text(run_dir: &Path, request: &Request) -> Result<String> {
-    let timeout = if matches!(request, Request::Status) { ANSWER_TIMEOUT } else { LONG_ANSWER_TIMEOUT };
+    let timeout =
+        if matches!(request, Request::Status) { ANSWER_TIMEOUT } else { LONG_ANSWER_TIMEOUT };
     let shown = run_dir.display();
     let exchange = || {
         let mut daemon = UnixStream::connect(RunDir::open(run_dir)?.socket())?;
@@ -139,7 +148,9 @@ pub fn ask_for_text(run_dir: &Path, request: &Request) -> Result<String> {
         code: Option<u64>,
     }
     match serde_json::from_str(&text).context("the daemon's answer is not JSON")? {
-        Refusal { error: Some(error), code } => Err(Kind::with_code(code.unwrap_or(1)).error(error)),
+        Refusal { error: Some(error), code } => {
+            Err(Kind::with_code(code.unwrap_or(1)).error(error))
+        }
         _ => Ok(text),
     }
 }

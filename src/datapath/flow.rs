@@ -29,7 +29,10 @@ pub struct Tunnel {
 pub enum Cause {
     Default,
     /// The rule's index, and the generation of the rules that it counts in.
-    Rule { index: usize, generation: u32 },
+    Rule {
+        index: usize,
+        generation: u32,
+    },
     Stack,
     Heavy,
 }
@@ -166,14 +169,17 @@ impl Flow {
 
     pub fn cause(&self) -> Cause {
         let intf::facts { table_rule, generation, owner_rule, owner_generation, .. } = self.facts;
-        let table_wins = table_rule != 0 && table_rule < owner_rule && owner_generation == generation;
+        let table_wins =
+            table_rule != 0 && table_rule < owner_rule && owner_generation == generation;
         let (rule, generation) = if owner_rule == 0 || table_wins {
             (table_rule, generation)
         } else {
             (owner_rule, owner_generation)
         };
         match reason(self.facts.reason.into()) {
-            reason::REASON_RULE => Cause::Rule { index: (rule as usize).wrapping_sub(1), generation },
+            reason::REASON_RULE => {
+                Cause::Rule { index: (rule as usize).wrapping_sub(1), generation }
+            }
             reason::REASON_STACK => Cause::Stack,
             reason::REASON_HEAVY => Cause::Heavy,
             _ => Cause::Default,

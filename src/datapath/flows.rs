@@ -131,7 +131,8 @@ impl FlowTable {
     /// Only the names of recent connections are kept.
     pub fn server_name(&self, flow: &Flow) -> Option<String> {
         let key = (flow.facts.has_name != 0).then(|| bytes_of(&flow.key))?;
-        let name: intf::server_name = from_bytes(&self.server_names.lookup(key, MapFlags::ANY).ok()??)?;
+        let name: intf::server_name =
+            from_bytes(&self.server_names.lookup(key, MapFlags::ANY).ok()??)?;
         let text = String::from_utf8_lossy(&name.text[..name.len.into()]);
         (name.born_ns == flow.facts.born_ns).then(|| text.into())
     }

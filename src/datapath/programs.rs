@@ -79,8 +79,14 @@ impl Tables {
     pub fn rules(&self) -> Result<RuleMaps> {
         let peers = MapHandle::try_from(&self.rule_peers)?;
         let ports = MapHandle::try_from(&self.rule_ports)?;
-        let (rulesets, names) = (MappedArray::new(&self.rulesets)?, MappedArray::new(&self.name_states)?);
-        Ok(RuleMaps::new(peers, ports, Rulesets { rulesets, names }, MappedArray::new(&self.shared)?))
+        let (rulesets, names) =
+            (MappedArray::new(&self.rulesets)?, MappedArray::new(&self.name_states)?);
+        Ok(RuleMaps::new(
+            peers,
+            ports,
+            Rulesets { rulesets, names },
+            MappedArray::new(&self.shared)?,
+        ))
     }
 }
 

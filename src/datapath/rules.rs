@@ -78,9 +78,11 @@ impl RuleMaps {
             self.ports.delete(bytes_of(&key))?;
         }
 
-        let trusted: BTreeSet<_> = classifier.trust.peer.iter().map(|peer| mapped(peer.0)).collect();
+        let trusted: BTreeSet<_> =
+            classifier.trust.peer.iter().map(|peer| mapped(peer.0)).collect();
         let trusted = trusted.iter().map(|net| (peer_table::PEERS_TRUSTED, net, &[][..]));
-        let scoped = table.peers.iter().map(|(net, ids)| (peer_table::PEERS_OF_RULES, net, &ids[..]));
+        let scoped =
+            table.peers.iter().map(|(net, ids)| (peer_table::PEERS_OF_RULES, net, &ids[..]));
         for (purpose, net, ids) in scoped.chain(trusted) {
             let octets = net.addr().octets();
             let key = intf::peer_key {

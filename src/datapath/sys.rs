@@ -87,7 +87,10 @@ pub fn each_entry<K: Plain + Default + Copy, V: Plain + Default + Copy>(
     mut each: impl FnMut(&K, &V),
 ) -> io::Result<()> {
     const BATCH: usize = 1024;
-    assert_eq!([map.key_size(), map.value_size()].map(|size| size as usize), [size_of::<K>(), size_of::<V>()]);
+    assert_eq!(
+        [map.key_size(), map.value_size()].map(|size| size as usize),
+        [size_of::<K>(), size_of::<V>()]
+    );
     let (mut keys, mut values) = (vec![K::default(); BATCH], vec![V::default(); BATCH]);
     let mut bucket: Option<u32> = None;
     loop {
@@ -96,8 +99,17 @@ pub fn each_entry<K: Plain + Default + Copy, V: Plain + Default + Copy>(
         // SAFETY: the buffers hold `count` entries of the map's sizes, for which any bytes are
         // valid. A hash map's cursor is a 32-bit number, and the options may be null.
         let status = unsafe {
-            let (fd, keys, values) = (map.as_fd().as_raw_fd(), keys.as_mut_ptr(), values.as_mut_ptr());
-            bpf::bpf_map_lookup_batch(fd, from.cast(), (&raw mut next).cast(), keys.cast(), values.cast(), &mut count, null())
+            let (fd, keys, values) =
+                (map.as_fd().as_raw_fd(), keys.as_mut_ptr(), values.as_mut_ptr());
+            bpf::bpf_map_lookup_batch(
+                fd,
+                from.cast(),
+                (&raw mut next).cast(),
+                keys.cast(),
+                values.cast(),
+                &mut count,
+                null(),
+            )
         };
         let is_last = status == -libc::ENOENT;
         if !is_last {

@@ -43,13 +43,15 @@ impl PortRange {
     fn was_accepted(&self, socket: &Socket, among: &Sockets) -> bool {
         let (local, remote) = (socket.local.port(), socket.remote.port());
         self.holds_both(local, remote)
-            && (among.bound(socket.local).is_some() || self.is_for_bind(local) && !self.is_for_bind(remote))
+            && (among.bound(socket.local).is_some()
+                || self.is_for_bind(local) && !self.is_for_bind(remote))
     }
 }
 
 pub fn tie_of_stranger(flow: &Flow, ports: &PortRange) -> JobTie {
     let id = flow.id();
-    let is_alike = id.protocol == Protocol::TCP && ports.holds_both(id.local.port(), id.remote.port());
+    let is_alike =
+        id.protocol == Protocol::TCP && ports.holds_both(id.local.port(), id.remote.port());
     if is_alike { JobTie::Unknown } else { JobTie::None }
 }
 
@@ -57,13 +59,15 @@ pub fn tie(flow: &Flow, holder: &Holder, place: &Place<'_>, ports: &PortRange) -
     let id = flow.id();
     let (local, remote) = (id.local.port(), id.remote.port());
     let kernel_chose = ports.holds_both(local, remote);
-    let might_be = kernel_chose || !flow.saw_handshake() && local.min(remote) >= FIRST_UNPRIVILEGED_PORT;
+    let might_be =
+        kernel_chose || !flow.saw_handshake() && local.min(remote) >= FIRST_UNPRIVILEGED_PORT;
     if id.protocol != Protocol::TCP || !might_be || !holder.maps_collective_library() {
         return JobTie::None;
     }
 
     let ranks = holder.ranks.get_or_init(|| {
-        let own = place.among.all_connected().filter(|socket| holder.inodes.contains(&socket.inode));
+        let own =
+            place.among.all_connected().filter(|socket| holder.inodes.contains(&socket.inode));
         let accepted = own.filter(|socket| ports.was_accepted(socket, place.among));
         accepted.map(|socket| socket.remote.ip()).collect()
     });

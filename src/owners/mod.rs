@@ -67,8 +67,10 @@ pub fn tell(
     // A socket that has closed has no owner left, and keeps the one that it had.
     for (flow, found) in flows.iter().zip(found).filter(|(flow, _)| !flow.is_closed()) {
         let rule = found.owner.as_ref().and_then(|owner| {
-            let fits = |&index: &usize| rules[index].names_owner() && rules[index].fits_owner(owner);
-            let own = rules_of.entry(owner).or_insert_with(|| (0..rules.len()).filter(fits).collect());
+            let fits =
+                |&index: &usize| rules[index].names_owner() && rules[index].fits_owner(owner);
+            let own =
+                rules_of.entry(owner).or_insert_with(|| (0..rules.len()).filter(fits).collect());
             own.iter().copied().find(|&index| rules[index].fits(&flow.subject()))
         });
         let answer = OwnerAnswer {

@@ -56,7 +56,9 @@ impl Namespaces {
             return self.own.binding(flow).or_else(|| self.behind_nat(flow));
         }
         let holding = || self.others.iter().filter(|other| other.has(flow.local.ip()));
-        holding().find_map(|other| other.connection(flow)).or_else(|| holding().find_map(|other| other.binding(flow)))
+        holding()
+            .find_map(|other| other.connection(flow))
+            .or_else(|| holding().find_map(|other| other.binding(flow)))
     }
 
     /// Masquerading changes the address, and the port only where two would clash.
@@ -84,7 +86,9 @@ impl Namespace {
 
     fn sockets(&self, protocol: Protocol) -> &Sockets {
         let cell = if protocol == Protocol::TCP { &self.tcp } else { &self.udp };
-        cell.get_or_init(|| self.member().map(|one| Sockets::read(&one, protocol)).unwrap_or_default())
+        cell.get_or_init(|| {
+            self.member().map(|one| Sockets::read(&one, protocol)).unwrap_or_default()
+        })
     }
 
     fn connection(&self, flow: &FlowId) -> Option<Place<'_>> {

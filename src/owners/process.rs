@@ -12,8 +12,15 @@ use crate::policy::Owner;
 
 /// PyTorch's own are among them because some builds link NCCL statically.
 const COLLECTIVE_LIBRARIES: [&str; 9] = [
-    "/libnccl", "/librccl", "/libgloo", "/libmpi", "/libucp.", "/libuct.", "/libfabric.",
-    "/libtorch_cuda", "/libtorch_hip",
+    "/libnccl",
+    "/librccl",
+    "/libgloo",
+    "/libmpi",
+    "/libucp.",
+    "/libuct.",
+    "/libfabric.",
+    "/libtorch_cuda",
+    "/libtorch_hip",
 ];
 
 pub struct Holder {
@@ -50,8 +57,11 @@ impl Holder {
     pub fn maps_collective_library(&self) -> bool {
         *self.in_job.get_or_init(|| {
             let maps = fs::read(format!("/proc/{}/maps", self.pid)).unwrap_or_default();
-            let is_library = |file: &str| COLLECTIVE_LIBRARIES.iter().any(|name| file.starts_with(name));
-            String::from_utf8_lossy(&maps).lines().any(|line| line.rfind('/').is_some_and(|at| is_library(&line[at..])))
+            let is_library =
+                |file: &str| COLLECTIVE_LIBRARIES.iter().any(|name| file.starts_with(name));
+            String::from_utf8_lossy(&maps)
+                .lines()
+                .any(|line| line.rfind('/').is_some_and(|at| is_library(&line[at..])))
         })
     }
 }

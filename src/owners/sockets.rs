@@ -43,7 +43,8 @@ impl Sockets {
     }
 
     fn add(&mut self, local: SocketAddr, remote: SocketAddr, uid: u32, inode: u64) {
-        let [local, remote] = [local, remote].map(|end| (end.ip().to_canonical(), end.port()).into());
+        let [local, remote] =
+            [local, remote].map(|end| (end.ip().to_canonical(), end.port()).into());
         let socket = Socket { local, remote, uid, inode };
         match remote.port() {
             0 => self.bound.entry(local.port()).or_default().push(socket),
@@ -64,6 +65,8 @@ impl Sockets {
     pub fn bound(&self, local: SocketAddr) -> Option<Socket> {
         let on_port = self.bound.get(&local.port())?;
         let with = |fits: &dyn Fn(IpAddr) -> bool| on_port.iter().find(|one| fits(one.local.ip()));
-        with(&|address| address == local.ip()).or_else(|| with(&|address| address.is_unspecified())).copied()
+        with(&|address| address == local.ip())
+            .or_else(|| with(&|address| address.is_unspecified()))
+            .copied()
     }
 }

@@ -10,7 +10,10 @@ use toml::de::{DeTable, DeValue};
 
 use super::config_error::line_at;
 use super::list::{Scalar, one_or_more};
-use super::{Classifier, ConfigError, Lane, LaneSettings, Lanes, PerLane, Rate, Rule, RuleTable, ShaperChoice, Signature, StackTable, Trust, Tunables, XdpChoice};
+use super::{
+    Classifier, ConfigError, Lane, LaneSettings, Lanes, PerLane, Rate, Rule, RuleTable,
+    ShaperChoice, Signature, StackTable, Trust, Tunables, XdpChoice,
+};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -215,7 +218,11 @@ peer = "10.20.0.0/16"
             EXAMPLE.replace("2049", "[\"2049 - 2049\"]").replace("0.0/16", "3.4/16"),
         ] {
             let read = parse(&variant).unwrap();
-            assert_eq!((read.lanes, &read.classifier), (clean.lanes, &clean.classifier), "{variant}");
+            assert_eq!(
+                (read.lanes, &read.classifier),
+                (clean.lanes, &clean.classifier),
+                "{variant}"
+            );
         }
     }
 
@@ -253,13 +260,19 @@ peer = "10.20.0.0/16"
                 "\n[[rule]]\nlane = \"vip\"\nport = 1\nprotocol = \"icmp\"",
                 "v.toml:2: this rule names a port",
             ),
-            ("[[rule]]\nlane = 'vip'\nmark = '0x11/0xf0'", "v.toml:3: the mark 0x11 has bits outside"),
+            (
+                "[[rule]]\nlane = 'vip'\nmark = '0x11/0xf0'",
+                "v.toml:3: the mark 0x11 has bits outside",
+            ),
             ("[[rule]]\nlane = 'vip'\ndscp = 104", "v.toml:3: \"104\" is not a DSCP"),
             ("[[rule]]\nlane = 'vip'\nuser = 'no such'", "v.toml:3: /etc/passwd has no user"),
             ("[trust]\ncgroup = ''", "v.toml:2: the cgroup is empty"),
             ("\n[[signature]]\nname = 'x'\nlane = 'vip'", "v.toml:2: the signature \"x\" needs"),
             ("[[signature]]\nname = 'x'\nlane = 'vip'\nhex = 'ab c'", "v.toml:4: \"c\" is not"),
-            ("[[signature]]\nname = 'x'\nlane = 'vip'\nhex = '?? ??'", "v.toml:1: a pattern must fix"),
+            (
+                "[[signature]]\nname = 'x'\nlane = 'vip'\nhex = '?? ??'",
+                "v.toml:1: a pattern must fix",
+            ),
             (
                 "[[signature]]\nname = 'x'\nlane = 'vip'\ntext = 'ab'\noffset = 63",
                 "v.toml:1: a pattern must end within",

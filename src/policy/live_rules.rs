@@ -12,7 +12,10 @@ impl LiveRules {
     pub fn add(&mut self, mut rule: Rule, expires: Option<Instant>) -> Result<String, String> {
         rule.check()?;
         // From the rule itself, so that adding it again changes nothing.
-        let name = rule.name.clone().unwrap_or(format!("live-{:08x}", fnv(&format!("{} {rule}", rule.lane))));
+        let name = rule
+            .name
+            .clone()
+            .unwrap_or(format!("live-{:08x}", fnv(&format!("{} {rule}", rule.lane))));
         if name.is_empty() || name.starts_with('#') {
             return Err(format!("a live rule cannot be named {name:?}"));
         }

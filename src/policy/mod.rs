@@ -23,17 +23,21 @@ pub use classifier::{Classifier, MAX_TRUSTED_PEERS, Trust};
 pub use config::Config;
 pub use config_error::ConfigError;
 pub use editions::Editions;
-pub use live_rules::LiveRules;
 pub use lane::{Direction, Lane, PerDirection, PerLane};
 pub use limits::{LaneLimits, LaneSettings, Lanes};
+pub use live_rules::LiveRules;
 pub use mode::{ShaperChoice, XdpChoice};
 pub use name_automaton::{MAX_NAME_STATES, NAME_SYMBOLS};
 pub use owner::Owner;
 pub use rate::{Rate, RateSpec};
 pub use rule::{Peer, Protocol, Rule, Subject};
-pub use rule_table::{MAX_RULE_ENTRIES, MAX_SCOPE_DEPTH, MAX_SELECTORS, PortPrefix, RuleTable, mapped};
+pub use rule_table::{
+    MAX_RULE_ENTRIES, MAX_SCOPE_DEPTH, MAX_SELECTORS, PortPrefix, RuleTable, mapped,
+};
 pub use signature::{OPENING_BYTES, Signature};
-pub use stack_table::{MAX_SIGNATURES, MAX_STACK_PORTS, MAX_STACKS, Opening, Stack, StackId, StackTable};
+pub use stack_table::{
+    MAX_SIGNATURES, MAX_STACK_PORTS, MAX_STACKS, Opening, Stack, StackId, StackTable,
+};
 pub use tags::Dscp;
 pub use tunables::Tunables;
 

@@ -58,7 +58,8 @@ pub fn compile<'a>(
                 "the server names need more than {MAX_NAME_STATES} states: join some under a leading *"
             ));
         }
-        let matched = |&at: &usize| if let Token::Matched(stack) = tokens[at] { Some(stack) } else { None };
+        let matched =
+            |&at: &usize| if let Token::Matched(stack) = tokens[at] { Some(stack) } else { None };
         states.push(NameState { stack: set.iter().find_map(matched).unwrap_or_default(), next });
     }
     Ok(states)

@@ -90,7 +90,9 @@ impl FromStr for CgroupPattern {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if text.is_empty() {
-            return Err("the cgroup is empty: give a path like \"/system.slice/backup.service\"".into());
+            return Err(
+                "the cgroup is empty: give a path like \"/system.slice/backup.service\"".into()
+            );
         }
         let unmounted = CGROUP_MOUNTS.iter().find_map(|mount| text.strip_prefix(mount));
         let path = unmounted.unwrap_or(text).trim_matches('/');

@@ -89,8 +89,9 @@ impl Rule {
 
     pub fn fits(&self, flow: &Subject) -> bool {
         let ports = [flow.local_port, flow.remote.port()];
-        any_or_unset(&self.port, |range| ports.iter().any(|p| (range.first..=range.last).contains(p)))
-            && any_or_unset(&self.peer, |peer| peer.0.contains(&flow.remote.ip()))
+        any_or_unset(&self.port, |range| {
+            ports.iter().any(|p| (range.first..=range.last).contains(p))
+        }) && any_or_unset(&self.peer, |peer| peer.0.contains(&flow.remote.ip()))
             && any_or_unset(&self.protocol, |&protocol| protocol == flow.protocol)
             && any_or_unset(&self.mark, |mark| flow.mark & mark.mask == mark.value)
             && any_or_unset(&self.dscp, |&dscp| dscp == flow.dscp)

@@ -75,7 +75,9 @@ impl FromStr for Hex {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let byte = |digits: &[u8]| match *digits {
-            [high, low] => Some((char::from(high).to_digit(16)? << 4 | char::from(low).to_digit(16)?) as u8),
+            [high, low] => {
+                Some((char::from(high).to_digit(16)? << 4 | char::from(low).to_digit(16)?) as u8)
+            }
             _ => None,
         };
         let bytes = |word: &str| -> Option<Pattern> {
@@ -106,8 +108,14 @@ impl FromStr for ServerName {
     fn from_str(text: &str) -> Result<Self, String> {
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         let allowed = |c: char| c.is_ascii_alphanumeric() || "-._*".contains(c);
-        if name.is_empty() || name.len() > MAX_NAME_BYTES || name.starts_with('.') || !name.chars().all(allowed) {
-            return Err(format!("{text:?} is not a server name, like \"s3.example.com\" or \"*.example.com\""));
+        if name.is_empty()
+            || name.len() > MAX_NAME_BYTES
+            || name.starts_with('.')
+            || !name.chars().all(allowed)
+        {
+            return Err(format!(
+                "{text:?} is not a server name, like \"s3.example.com\" or \"*.example.com\""
+            ));
         }
         Ok(Self(name))
     }

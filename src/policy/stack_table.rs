@@ -20,7 +20,17 @@ pub struct StackId(pub u32);
 impl StackId {
     /// `enum stack`, from 1. The first three are leads, which put no flow in a lane.
     pub const NAMED_IN_KERNEL: [&str; 11] = [
-        "tls", "http", "nccl-like", "gloo", "open-mpi", "ucx", "nccl", "roce", "job", "s3", "http-upload",
+        "tls",
+        "http",
+        "nccl-like",
+        "gloo",
+        "open-mpi",
+        "ucx",
+        "nccl",
+        "roce",
+        "job",
+        "s3",
+        "http-upload",
     ];
     const LEADS: u32 = 3;
 
@@ -131,7 +141,9 @@ impl StackTable {
             ("ports", self.ports.len(), MAX_STACK_PORTS),
         ] {
             if count > most {
-                return Err(format!("with the built-in ones, the signatures have more than {most} {what}"));
+                return Err(format!(
+                    "with the built-in ones, the signatures have more than {most} {what}"
+                ));
             }
         }
         Ok(())
@@ -150,6 +162,9 @@ mod tests {
         }
         let used = [table.openings.len() + 32, table.ports.len() + 16, table.stacks.len() + 64];
         let room = [MAX_SIGNATURES, MAX_STACK_PORTS, MAX_STACKS];
-        assert!(used.iter().zip(room).all(|(&used, room)| used <= room), "the manual promises more");
+        assert!(
+            used.iter().zip(room).all(|(&used, room)| used <= room),
+            "the manual promises more"
+        );
     }
 }

@@ -25,7 +25,9 @@ impl FromStr for Mark {
     fn from_str(text: &str) -> Result<Self, String> {
         let (value, mask) = text.split_once('/').unwrap_or((text, "0xffffffff"));
         let (value, mask) = number(value).zip(number(mask)).ok_or_else(|| {
-            format!("{text:?} is not a mark: use a 32-bit number, or one with a mask like \"0x10/0xf0\"")
+            format!(
+                "{text:?} is not a mark: use a 32-bit number, or one with a mask like \"0x10/0xf0\""
+            )
         })?;
         if value & !mask != 0 {
             return Err(format!("the mark {value:#x} has bits outside its mask {mask:#x}"));

@@ -43,14 +43,17 @@ impl<R: Read + Send> Capture<R> {
         match pcap_parser::create_reader(head.len() + 1, &head[..]).map(drop) {
             Ok(()) => Ok(Self(Cursor::new(head).chain(source))),
             Err(PcapError::Eof) => bail!("it is empty"),
-            Err(_) if head.starts_with(&GZIP_MAGIC) => bail!("it is compressed: pipe it through zcat to `--pcap -`"),
+            Err(_) if head.starts_with(&GZIP_MAGIC) => {
+                bail!("it is compressed: pipe it through zcat to `--pcap -`")
+            }
             Err(_) => bail!("it is not a pcap or pcapng capture, or ends within its header"),
         }
     }
 
     /// Returns what is wrong with the capture, if it could not be read to its end.
     pub fn each_packet(self, mut each: impl FnMut(Packet) -> Result<()>) -> Result<Option<String>> {
-        let mut reader = pcap_parser::create_reader(BUFFER_BYTES, self.0).map_err(|error| anyhow!("{error}"))?;
+        let mut reader =
+            pcap_parser::create_reader(BUFFER_BYTES, self.0).map_err(|error| anyhow!("{error}"))?;
         let (mut interfaces, mut count) = (Vec::new(), 0_u64);
         loop {
             let damage = match reader.next() {
@@ -76,26 +79,35 @@ impl<R: Read + Send> Capture<R> {
     }
 }
 
-fn read_block(block: PcapBlockOwned<'_>, interfaces: &mut Vec<Interface>) -> Result<Option<Packet>> {
-    let interface = |number: u32| interfaces.get(number as usize).context("a packet has no interface");
+fn read_block(
+    block: PcapBlockOwned<'_>,
+    interfaces: &mut Vec<Interface>,
+) -> Result<Option<Packet>> {
+    let interface =
+        |number: u32| interfaces.get(number as usize).context("a packet has no interface");
     match block {
         PcapBlockOwned::LegacyHeader(header) => {
-            let ticks_per_s = if header.is_nanosecond_precision() { 1_000_000_000 } else { 1_000_000 };
+            let ticks_per_s =
+                if header.is_nanosecond_precision() { 1_000_000_000 } else { 1_000_000 };
             *interfaces = vec![Interface { link: header.network, ticks_per_s }];
         }
         PcapBlockOwned::NG(Block::SectionHeader(_)) => interfaces.clear(),
         PcapBlockOwned::NG(Block::InterfaceDescription(described)) => {
-            let ticks_per_s = described.ts_resolution().context("an interface has no valid clock")?;
+            let ticks_per_s =
+                described.ts_resolution().context("an interface has no valid clock")?;
             interfaces.push(Interface { link: described.linktype, ticks_per_s });
         }
         PcapBlockOwned::Legacy(packet) => {
             let interface = interface(0)?;
-            let ticks = u64::from(packet.ts_sec) * interface.ticks_per_s + u64::from(packet.ts_usec);
+            let ticks =
+                u64::from(packet.ts_sec) * interface.ticks_per_s + u64::from(packet.ts_usec);
             return interface.packet(ticks, packet.data, packet.origlen).map(Some);
         }
         PcapBlockOwned::NG(Block::EnhancedPacket(packet)) => {
             let ticks = u64::from(packet.ts_high) << 32 | u64::from(packet.ts_low);
-            return interface(packet.if_id)?.packet(ticks, packet.packet_data(), packet.origlen).map(Some);
+            return interface(packet.if_id)?
+                .packet(ticks, packet.packet_data(), packet.origlen)
+                .map(Some);
         }
         PcapBlockOwned::NG(Block::SimplePacket(packet)) => {
             return interface(0)?.packet(0, packet.packet_data(), packet.origlen).map(Some);
@@ -115,15 +127,21 @@ impl Interface {
             Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 => {
                 (0, if at(0) >> 4 == 6 { [0x86, 0xdd] } else { [0x08, 0x00] }, None)
             }
-            Linktype(other) => bail!("its link type is {other}, and not Ethernet, Linux cooked or raw IP"),
+            Linktype(other) => {
+                bail!("its link type is {other}, and not Ethernet, Linux cooked or raw IP")
+            }
         };
         let rest = data.get(header_bytes..).unwrap_or_default();
-        let nanos = u128::from(ticks % self.ticks_per_s) * 1_000_000_000 / u128::from(self.ticks_per_s);
+        let nanos =
+            u128::from(ticks % self.ticks_per_s) * 1_000_000_000 / u128::from(self.ticks_per_s);
         Ok(Packet {
             stamp: Duration::new(ticks / self.ticks_per_s, nanos as u32),
             frame: [&[0; ETHERNET_BYTES - 2][..], &ether_type, rest].concat(),
-            wire_bytes: original_bytes.saturating_sub(header_bytes as u32).saturating_add(ETHERNET_BYTES as u32),
-            direction: packet_type.map(|kind| if kind == OUTGOING { Direction::Egress } else { Direction::Ingress }),
+            wire_bytes: original_bytes
+                .saturating_sub(header_bytes as u32)
+                .saturating_add(ETHERNET_BYTES as u32),
+            direction: packet_type
+                .map(|kind| if kind == OUTGOING { Direction::Egress } else { Direction::Ingress }),
         })
     }
 }

@@ -60,7 +60,9 @@ pub fn replay(
 
     let mut flows = replay.table.select(|flow| filter.admits(flow))?;
     flows.extend(replay.replaced.iter().filter(|flow| filter.admits(flow)));
-    flows.sort_by_key(|flow| (std::cmp::Reverse(flow.bytes.egress + flow.bytes.ingress), flow.born()));
+    flows.sort_by_key(|flow| {
+        (std::cmp::Reverse(flow.bytes.egress + flow.bytes.ingress), flow.born())
+    });
     let total = flows.len();
     flows.truncate(filter.limit.unwrap_or(total));
     let flows = flows.iter().map(|flow| replay.report(flow)).collect();
@@ -98,7 +100,9 @@ impl Replay {
 
     fn run(&mut self, packet: Packet) -> Result<()> {
         let first = *self.first_stamp.get_or_insert(packet.stamp);
-        self.now = self.now.max(START + packet.stamp.saturating_sub(first).min(Duration::from_secs(u32::MAX.into())));
+        self.now = self.now.max(
+            START + packet.stamp.saturating_sub(first).min(Duration::from_secs(u32::MAX.into())),
+        );
         self.programs.set_clock(self.now);
 
         let hook = match self.sides.direction(&packet) {
@@ -107,7 +111,11 @@ impl Replay {
         };
         let frame = &packet.frame[..packet.frame.len().min(MOST_FRAME_BYTES)];
         let wire_len = packet.wire_bytes.clamp(frame.len() as u32, MOST_WIRE_BYTES);
-        match test_run(self.programs.fd(hook)?, frame, Some(&mut Skb { wire_len, ..Skb::default() })) {
+        match test_run(
+            self.programs.fd(hook)?,
+            frame,
+            Some(&mut Skb { wire_len, ..Skb::default() }),
+        ) {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => self.refused += 1,
             ran => drop(ran.context("cannot run the programs")?),
         }
@@ -115,7 +123,12 @@ impl Replay {
         for (news, flow) in self.ring.poll(Duration::ZERO)? {
             match news {
                 News::OwnerWanted => {
-                    owners::tell(&self.table, self.editions.latest(), &[flow], &[Found::nobody(&flow)])?;
+                    owners::tell(
+                        &self.table,
+                        self.editions.latest(),
+                        &[flow],
+                        &[Found::nobody(&flow)],
+                    )?;
                 }
                 News::Replaced => self.replaced.push(flow),
                 News::Lane | News::Collective => {}
@@ -137,12 +150,16 @@ impl Replay {
         let (cut, unplaced) = (counters.malformed + self.refused, counters.flow_table_full);
         let names_marks = classifier.rules.rules.iter().any(|rule: &Rule| !rule.mark.is_empty());
         let notes = [
-            self.sides.guess().map(|local| format!("took {local} for this node; --local says otherwise")),
+            self.sides
+                .guess()
+                .map(|local| format!("took {local} for this node; --local says otherwise")),
             (classifier.names_owners() || names_marks).then(|| {
                 "a capture holds no owners and no marks, so conditions on them match nothing".into()
             }),
-            (cut > 0).then(|| format!("{cut} packets were malformed, or cut off within their headers")),
-            (unplaced > 0).then(|| format!("{unplaced} packets found the flow table full, and are left out")),
+            (cut > 0)
+                .then(|| format!("{cut} packets were malformed, or cut off within their headers")),
+            (unplaced > 0)
+                .then(|| format!("{unplaced} packets found the flow table full, and are left out")),
         ];
         Ok(notes.into_iter().flatten().collect())
     }

@@ -41,14 +41,17 @@ fn recognition(report: &FlowReport, flow: &Flow, editions: &Editions) -> String 
         return match server {
             Some(server) => format!("No signature has its server's name, {server}."),
             None if report.ends.protocol == "tcp" && !flow.saw_handshake() => {
-                "No signature matches. Its handshake was not seen, and most are in the first bytes.".into()
+                "No signature matches. Its handshake was not seen, and most are in the first bytes."
+                    .into()
             }
             None => "No signature matches.".into(),
         };
     };
     let at = flow.recognised_at();
     let how = match evidence {
-        Evidence::Process => "its process, which maps a collective library, and the way it talks".into(),
+        Evidence::Process => {
+            "its process, which maps a collective library, and the way it talks".into()
+        }
         Evidence::Port => "its port".into(),
         Evidence::HttpHeader => "a header of its HTTP request".into(),
         Evidence::ServerName => format!("its server's name, {}", server.unwrap_or("now forgotten")),
@@ -68,11 +71,15 @@ fn recognition(report: &FlowReport, flow: &Flow, editions: &Editions) -> String 
 fn volume(flow: &Flow) -> Option<String> {
     let spared = match flow.volume() {
         _ if !matches!(flow.cause(), Cause::Default | Cause::Heavy) => return None,
-        _ if flow.cause() == Cause::Heavy => return Some("It keeps sending heavily, so it is bulk.".into()),
+        _ if flow.cause() == Cause::Heavy => {
+            return Some("It keeps sending heavily, so it is bulk.".into());
+        }
         _ if flow.is_tied_to_job() => {
             return Some("It may be a job's, so it stays standard however much it sends.".into());
         }
-        Volume::Ordinary => return Some("It has not kept sending heavily, so it is standard.".into()),
+        Volume::Ordinary => {
+            return Some("It has not kept sending heavily, so it is standard.".into());
+        }
         Volume::Heavy => "its owner has not been looked up yet",
         Volume::Bursts => "it rests between bursts, as a collective does",
         Volume::Opaque => "it is an opaque tunnel, which may carry a collective",

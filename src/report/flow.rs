@@ -74,9 +74,11 @@ impl FlowEnds {
     }
 
     fn addresses(&self) -> [String; 2] {
-        [(self.local_addr, self.local_port), (self.remote_addr, self.remote_port)].map(|end| match end {
-            (address, 0) => address.to_string(),
-            _ => SocketAddr::from(end).to_string(),
+        [(self.local_addr, self.local_port), (self.remote_addr, self.remote_port)].map(|end| {
+            match end {
+                (address, 0) => address.to_string(),
+                _ => SocketAddr::from(end).to_string(),
+            }
         })
     }
 }
@@ -148,10 +150,11 @@ impl FlowReport {
 
     fn row(&self) -> [String; 8] {
         let [local, remote] = self.ends.addresses();
-        let owner = self.owner.as_ref().map_or("-".into(), |owner| match (&owner.process, owner.pid) {
-            (Some(name), Some(pid)) => format!("{name}[{pid}] uid {}", owner.uid),
-            _ => format!("uid {}", owner.uid),
-        });
+        let owner =
+            self.owner.as_ref().map_or("-".into(), |owner| match (&owner.process, owner.pid) {
+                (Some(name), Some(pid)) => format!("{name}[{pid}] uid {}", owner.uid),
+                _ => format!("uid {}", owner.uid),
+            });
         let rate = |rate: Rate| if self.closed { "closed".into() } else { rate.to_string() };
         [
             self.ends.protocol.clone(),
@@ -171,7 +174,8 @@ impl FlowList {
         let one = |flow: &FlowReport| {
             let ([local, remote], Verdict { lane, .. }) = (flow.ends.addresses(), &flow.verdict);
             let (protocol, reason) = (&flow.ends.protocol, plain(&flow.verdict.short_reason()));
-            let steps: String = flow.why.iter().map(|step| format!("  {}\n", plain(step))).collect();
+            let steps: String =
+                flow.why.iter().map(|step| format!("  {}\n", plain(step))).collect();
             format!("{protocol} {local} <-> {remote}: {lane} ({reason})\n{steps}")
         };
         self.flows.iter().map(one).collect::<Vec<_>>().join("\n")

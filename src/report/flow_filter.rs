@@ -45,7 +45,9 @@ impl End {
             Self::Port(port) => end.port() == port,
             Self::Hosts(net) => net.contains(&end.ip()),
             // As `ss` shows an IPv4 peer of an IPv6 socket.
-            Self::Socket(socket) => (socket.ip().to_canonical(), socket.port()) == (end.ip(), end.port()),
+            Self::Socket(socket) => {
+                (socket.ip().to_canonical(), socket.port()) == (end.ip(), end.port())
+            }
         }
     }
 }

@@ -14,9 +14,9 @@ pub use event::{BurstForecast, Envelope, Event, ReadyDevice, RuleChange, Warning
 pub use flow::{FlowEnds, FlowList, FlowReport, Verdict};
 pub use flow_filter::FlowFilter;
 pub use rules::{ListedRule, RuleList, RuleSource};
-use text::{plain, write_table};
 pub use stats::{LinkRate, RateSource, Traffic};
 pub use status::{DeviceStatus, Status};
+use text::{plain, write_table};
 
 /// Milliseconds, to the microsecond.
 pub fn millis(span: std::time::Duration) -> f64 {

@@ -41,6 +41,10 @@ impl fmt::Display for RuleList {
                 plain(&rule.to_string()),
             ]
         };
-        super::write_table(f, ["name", "lane", "source", "expires", "matches"], self.rules.iter().map(row))
+        super::write_table(
+            f,
+            ["name", "lane", "source", "expires", "matches"],
+            self.rules.iter().map(row),
+        )
     }
 }

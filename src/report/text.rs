@@ -20,7 +20,9 @@ pub fn write_table<const N: usize>(
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or_default());
     for row in &rows {
-        let padded = |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width + 2 - cell.chars().count());
+        let padded = |(cell, width): (&String, usize)| {
+            cell.clone() + &" ".repeat(width + 2 - cell.chars().count())
+        };
         writeln!(f, "{}", row.iter().zip(widths).map(padded).collect::<String>().trim_end())?;
     }
     Ok(())

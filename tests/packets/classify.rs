@@ -31,7 +31,8 @@ fn a_flow_keeps_its_lane_in_both_directions_until_a_new_syn() {
     assert_eq!(HOOKS.map(|hook| rig.lane_at(hook, &ack)), [Vip; 3]);
 
     let events = rig.tables.events().unwrap().poll(Duration::ZERO).unwrap();
-    let told: Vec<_> = events.iter().map(|(news, flow)| (*news, flow.id().remote, flow.cause())).collect();
+    let told: Vec<_> =
+        events.iter().map(|(news, flow)| (*news, flow.id().remote, flow.cause())).collect();
     assert_eq!(told, [News::Lane, News::Collective].map(|news| (news, ack.to, Cause::Stack)));
 
     assert_eq!(rig.lane_at(Hook::Egress, &Frame { flags: SYN, seq: 77, ..ack.clone() }), Standard);
@@ -110,7 +111,9 @@ fn a_flow_that_rests_between_bursts_is_demoted_only_beside_a_known_job() {
     for (has_job, lane) in [(false, Standard), (true, Bulk)] {
         for _ in 0..2 {
             if has_job {
-                rig.send(&Frame::to("10.1.0.2:2").carrying([gloo_notice(), vec![0; 1400]].concat()));
+                rig.send(
+                    &Frame::to("10.1.0.2:2").carrying([gloo_notice(), vec![0; 1400]].concat()),
+                );
             }
             rig.advance(MS * 80);
             pour(&mut rig, &mut frame, 60_000, 150);
@@ -122,13 +125,21 @@ fn a_flow_that_rests_between_bursts_is_demoted_only_beside_a_known_job() {
 #[test]
 fn a_heavy_flow_whose_handshake_is_gone_waits_for_word_of_its_owner() {
     use viplane::datapath::{JobTie, OwnerAnswer};
-    for (job_tie, lane) in [(JobTie::None, Bulk), (JobTie::Unknown, Standard), (JobTie::Member, Standard), (JobTie::Receives, Standard), (JobTie::Sends, Vip)] {
+    for (job_tie, lane) in [
+        (JobTie::None, Bulk),
+        (JobTie::Unknown, Standard),
+        (JobTie::Member, Standard),
+        (JobTie::Receives, Standard),
+        (JobTie::Sends, Vip),
+    ] {
         let mut rig = Rig::new(ShaperKind::None, "");
         let mut frame = Frame::to("10.1.0.2:40001").carrying(vec![1; 1400]);
         pour(&mut rig, &mut frame, 60_000, 150);
         assert_eq!(rig.lane_at(Hook::Egress, &frame), Standard);
 
-        let [(News::OwnerWanted, flow)] = rig.tables.events().unwrap().poll(Duration::ZERO).unwrap()[..] else {
+        let [(News::OwnerWanted, flow)] =
+            rig.tables.events().unwrap().poll(Duration::ZERO).unwrap()[..]
+        else {
             panic!("it did not ask once");
         };
         let answer = OwnerAnswer { job_tie, is_trusted: true, is_final: true, rule: None };
@@ -184,7 +195,11 @@ fn no_damaged_packet_is_lost_or_changed_beyond_its_marks() {
             }
             // The kernel refuses to run a frame that lacks a whole IP header.
             frame.resize(frame.len().max(54), 0);
-            frame.truncate(if random.bool() { random.usize(54..=frame.len()) } else { frame.len() });
+            frame.truncate(if random.bool() {
+                random.usize(54..=frame.len())
+            } else {
+                frame.len()
+            });
             rig.advance(MS);
             for hook in HOOKS {
                 let sent = rig.run(hook, &frame, Skb::default());
@@ -193,8 +208,10 @@ fn no_damaged_packet_is_lost_or_changed_beyond_its_marks() {
 
                 // The traffic class lies in IP's first two bytes, and IPv4's checksum at 10.
                 let ip = 14 + 4 * if whole.tunnel.is_some() { 0 } else { whole.vlan_tags };
-                let marks = &[ip, ip + 1, ip + 10, ip + 11][..if hook == Hook::Egress { most_changed } else { 0 }];
-                let changed: Vec<_> = (0..frame.len()).filter(|&at| frame[at] != sent.frame[at]).collect();
+                let marks = &[ip, ip + 1, ip + 10, ip + 11]
+                    [..if hook == Hook::Egress { most_changed } else { 0 }];
+                let changed: Vec<_> =
+                    (0..frame.len()).filter(|&at| frame[at] != sent.frame[at]).collect();
                 assert!(changed.iter().all(|at| marks.contains(at)), "{changed:?} of {frame:02x?}");
             }
         }

@@ -105,7 +105,8 @@ impl Frame {
     }
 
     pub fn reversed(&self) -> Self {
-        let tunnel = self.tunnel.map(|tunnel| Tunnel { from: tunnel.to, to: tunnel.from, ..tunnel });
+        let tunnel =
+            self.tunnel.map(|tunnel| Tunnel { from: tunnel.to, to: tunnel.from, ..tunnel });
         Self { from: self.to, to: self.from, tunnel, ..self.clone() }
     }
 
@@ -163,7 +164,8 @@ impl Frame {
         }
         let class = self.dscp << 2 | self.ecn;
         let [high, low] = self.length(extensions.len() + segment_bytes);
-        [&[0x60 | class >> 4, class << 4, 0, 0, high, low, next, 64], addresses, &extensions].concat()
+        [&[0x60 | class >> 4, class << 4, 0, 0, high, low, next, 64], addresses, &extensions]
+            .concat()
     }
 
     fn segment(&self, addresses: &[u8]) -> Vec<u8> {

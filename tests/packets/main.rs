@@ -8,5 +8,5 @@ mod rig;
 mod scale;
 mod shape;
 mod table;
-mod wire;
 mod windows;
+mod wire;

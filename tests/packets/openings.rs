@@ -28,13 +28,17 @@ fn stacks_of(rig: &Rig, openings: &[Vec<&[u8]>], reorder: impl Fn(&mut [Frame]))
     }
     let mut flows = rig.tables.flows().unwrap().select(|_| true).unwrap();
     flows.sort_by_key(|flow| flow.id().local.port());
-    let name = |flow| viplane::report::Verdict::of(flow, &rig.editions, None).stack.unwrap_or_default();
+    let name =
+        |flow| viplane::report::Verdict::of(flow, &rig.editions, None).stack.unwrap_or_default();
     flows.iter().map(name).collect()
 }
 
 #[test]
 fn a_greeting_may_be_cut_anywhere_and_have_more_behind_it() {
-    let greetings: Vec<_> = wire::greetings().into_iter().map(|(stack, bytes)| (stack, [bytes, vec![0xee; 30]].concat())).collect();
+    let greetings: Vec<_> = wire::greetings()
+        .into_iter()
+        .map(|(stack, bytes)| (stack, [bytes, vec![0xee; 30]].concat()))
+        .collect();
     let (mut openings, mut expected) = (Vec::new(), Vec::new());
     for (stack, bytes) in &greetings {
         openings.extend((1..bytes.len()).map(|cut| vec![&bytes[..cut], &bytes[cut..]]));
@@ -46,7 +50,8 @@ fn a_greeting_may_be_cut_anywhere_and_have_more_behind_it() {
 
 #[test]
 fn a_signatures_pieces_may_come_in_any_order() {
-    let greetings: Vec<_> = wire::greetings().into_iter().take_while(|greeting| greeting.0 != "s3").collect();
+    let greetings: Vec<_> =
+        wire::greetings().into_iter().take_while(|greeting| greeting.0 != "s3").collect();
     let openings: Vec<_> = greetings.iter().map(|(_, bytes)| bytes.chunks(3).collect()).collect();
     let expected: Vec<_> = greetings.iter().map(|greeting| greeting.0).collect();
     assert_eq!(stacks_of(&Rig::new(ShaperKind::None, ""), &openings, <[Frame]>::reverse), expected);
@@ -77,9 +82,15 @@ fn live_flows_follow_new_signatures() {
     rig.lane_after(Hook::Egress, &opening(&from_port(2), &[&wire::rpc_call(100_003)]));
     let named = "[[signature]]\nname = 'minio'\nlane = 'bulk'\nserver_name = 'MinIO.example'";
     let moved = "[[signature]]\nname = 'nfs'\nlane = 'standard'";
-    for (config, lanes) in [("", [Standard, Bulk]), (named, [Bulk, Bulk]), (moved, [Standard, Standard])] {
+    for (config, lanes) in
+        [("", [Standard, Bulk]), (named, [Bulk, Bulk]), (moved, [Standard, Standard])]
+    {
         rig.configure(config);
-        assert_eq!([1, 2].map(|port| rig.lane_at(Hook::Egress, &from_port(port))), lanes, "{config}");
+        assert_eq!(
+            [1, 2].map(|port| rig.lane_at(Hook::Egress, &from_port(port))),
+            lanes,
+            "{config}"
+        );
     }
 }
 
@@ -97,7 +108,14 @@ fn a_collective_is_reported_once_and_only_where_the_wire_names_it() {
     ] {
         let pieces: Vec<&[u8]> = messages.iter().map(Vec::as_slice).collect();
         assert_eq!(rig.lane_after(Hook::Egress, &opening(&from_port(port), &pieces)), Vip);
-        let news = ring.poll(Duration::ZERO).unwrap().into_iter().filter(|news| news.0 == News::Collective);
-        assert_eq!(news.flat_map(|(_, flow)| flow.untold_collectives()).collect::<Vec<_>>(), expected);
+        let news = ring
+            .poll(Duration::ZERO)
+            .unwrap()
+            .into_iter()
+            .filter(|news| news.0 == News::Collective);
+        assert_eq!(
+            news.flat_map(|(_, flow)| flow.untold_collectives()).collect::<Vec<_>>(),
+            expected
+        );
     }
 }

@@ -51,7 +51,8 @@ impl Rig {
         let (programs, tables) = Programs::load(&options, None).expect("these tests need root");
         let (rules, now) = (tables.rules().unwrap(), Time::from_nanos(100_000_000_000));
         let editions = Editions::new(0, Default::default());
-        let mut rig = Self { programs, tables, plans: PerDirection::default(), now, editions, rules };
+        let mut rig =
+            Self { programs, tables, plans: PerDirection::default(), now, editions, rules };
         rig.configure(config);
         rig
     }

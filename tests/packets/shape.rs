@@ -104,7 +104,8 @@ fn light_flows_skip_bulks_queue_at_no_more_than_its_floor() {
 fn vip_and_standard_keep_to_their_ceilings() {
     for (lane, peer) in [("vip", "10.1.0.3:5000"), ("standard", "10.1.0.3:80")] {
         let rig = Rig::new(ShaperKind::Edt, &format!("[lanes.{lane}]\nceiling = '10%'\n{RULES}"));
-        let delays: Vec<_> = (0..12).map(|_| rig.send_sized(&data(peer), GSO_BYTES).delay).collect();
+        let delays: Vec<_> =
+            (0..12).map(|_| rig.send_sized(&data(peer), GSO_BYTES).delay).collect();
         assert_near(delays[11] - delays[1], MS * 50);
     }
 }
@@ -130,7 +131,8 @@ fn a_lanes_dscp_is_written_only_if_asked_for_and_keeps_the_ecn_bits() {
         let rig = Rig::new(shaper, config);
         for host in ["10.1.0.2", "[fd01::2]"] {
             for (port, dscp) in [5000, 80, 2049].into_iter().zip(expected) {
-                let frame = Frame { dscp: 10, ecn: ECT, vlan_tags: 1, ..data(&format!("{host}:{port}")) };
+                let frame =
+                    Frame { dscp: 10, ecn: ECT, vlan_tags: 1, ..data(&format!("{host}:{port}")) };
                 assert_eq!(rig.send(&frame).frame, Frame { dscp, ..frame }.bytes());
             }
         }

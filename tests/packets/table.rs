@@ -63,7 +63,9 @@ fn says(bytes: &[u8]) -> Vec<Frame> {
 }
 
 fn rules() -> Vec<Row> {
-    let row = |name, frame, lane| (name, vec![frame], lane, if lane == Standard { "default" } else { "rule" });
+    let row = |name, frame, lane| {
+        (name, vec![frame], lane, if lane == Standard { "default" } else { "rule" })
+    };
     vec![
         row("no rule", Frame::to("10.1.0.2:80"), Standard),
         row("port and peer", Frame::to("10.20.3.4:2050"), Bulk),
@@ -80,13 +82,20 @@ fn rules() -> Vec<Row> {
         row("a DSCP", Frame { dscp: 8, ..peer() }, Bulk),
         row("one over IPv6", Frame { dscp: 8, ..Frame::to("[fd01::2]:1") }, Bulk),
         row("another DSCP", Frame { dscp: 9, ..peer() }, Standard),
-        ("a rule beats the payload", opening(&Frame::to("10.1.0.2:22"), &[&wire::nccl()]), Standard, "rule"),
+        (
+            "a rule beats the payload",
+            opening(&Frame::to("10.1.0.2:22"), &[&wire::nccl()]),
+            Standard,
+            "rule",
+        ),
     ]
 }
 
 fn payloads() -> Vec<Row> {
     let plain = |name, frames| (name, frames, Standard, "default");
-    let midway = |bytes: Vec<u8>| vec![peer().carrying(vec![7; 100]), Frame { seq: 101, ..peer().carrying(bytes) }];
+    let midway = |bytes: Vec<u8>| {
+        vec![peer().carrying(vec![7; 100]), Frame { seq: 101, ..peer().carrying(bytes) }]
+    };
     let altered = |at: usize| {
         let mut notice = gloo_notice();
         notice[at] ^= 0x20;
@@ -95,13 +104,28 @@ fn payloads() -> Vec<Row> {
     let roce = |bytes| vec![Frame::to("10.1.0.2:4791").udp().carrying(bytes)];
     vec![
         ("Gloo, midway", midway(gloo_notice()), Vip, "gloo"),
-        ("Gloo's data, midway", midway([wire::gloo(1, 6, 900), vec![1; 900]].concat()), Vip, "gloo"),
+        (
+            "Gloo's data, midway",
+            midway([wire::gloo(1, 6, 900), vec![1; 900]].concat()),
+            Vip,
+            "gloo",
+        ),
         ("Open MPI, midway", midway(wire::mpi_message(-12)), Vip, "open-mpi"),
         ("RoCEv2", roce(wire::roce()), Vip, "roce"),
         ("an old mount", vec![Frame::to("10.1.0.2:2049")], Bulk, "nfs"),
-        ("a job on storage's port", opening(&Frame::to("10.1.0.2:3260"), &[&wire::nccl()]), Vip, "nccl"),
+        (
+            "a job on storage's port",
+            opening(&Frame::to("10.1.0.2:3260"), &[&wire::nccl()]),
+            Vip,
+            "nccl",
+        ),
         ("the operator's bytes", says(&[1, 2, 0xc0, 3, 0xee, 0x1f]), Vip, "signature"),
-        ("the operator's datagram", vec![peer().udp().carrying(b"BLOB1".into())], Bulk, "signature"),
+        (
+            "the operator's datagram",
+            vec![peer().udp().carrying(b"BLOB1".into())],
+            Bulk,
+            "signature",
+        ),
         ("the operator's name", says(&tls_hello("a.b.store.example", 1300)), Bulk, "signature"),
         ("the operator's path", opening(&peer(), &[b"GET /data", b"sets/1"]), Bulk, "signature"),
         plain("a byte out of range", says(&[1, 2, 0xc0, 3, 0xee, 0x20])),
@@ -120,11 +144,25 @@ fn payloads() -> Vec<Row> {
         plain("a name that only ends alike", says(&tls_hello("nothuggingface.co", 0))),
         plain("a name that only starts alike", says(&tls_hello("s3.amazonaws.com.example", 0))),
         plain("a name that is too long", says(&tls_hello(&("a".repeat(300) + ".hf.co"), 0))),
-        plain("a web page", says(&http("GET /", &["Host: example.org", "Referer: s3.amazonaws.com"]))),
+        plain(
+            "a web page",
+            says(&http("GET /", &["Host: example.org", "Referer: s3.amazonaws.com"])),
+        ),
         plain("a small upload", says(&http("POST /", &["Host: a", "Content-Length: 4000000"]))),
-        plain("a header in the body", says(&[http("POST /", &["Host: a"]), b"\nx-amz-a: b".into()].concat())),
-        plain("Gloo's bytes in an upload", opening(&peer(), &[&http("PUT /", &["Host: a"]), &gloo_notice()])),
-        ("Gloo's bytes in a file", opening(&peer(), &[&wire::rpc_call(100_003), &gloo_notice()]), Bulk, "nfs"),
+        plain(
+            "a header in the body",
+            says(&[http("POST /", &["Host: a"]), b"\nx-amz-a: b".into()].concat()),
+        ),
+        plain(
+            "Gloo's bytes in an upload",
+            opening(&peer(), &[&http("PUT /", &["Host: a"]), &gloo_notice()]),
+        ),
+        (
+            "Gloo's bytes in a file",
+            opening(&peer(), &[&wire::rpc_call(100_003), &gloo_notice()]),
+            Bulk,
+            "nfs",
+        ),
     ]
 }
 
@@ -137,7 +175,9 @@ fn layers() -> Vec<Row> {
     };
     let fragments = |peer, id| {
         let whole = Frame::to(peer).udp().carrying(vec![1; 100]);
-        [Fragment::First(id), Fragment::Last(id)].map(|part| Frame { fragment: Some(part), ..whole.clone() }).into()
+        [Fragment::First(id), Fragment::Last(id)]
+            .map(|part| Frame { fragment: Some(part), ..whole.clone() })
+            .into()
     };
     vec![
         nccl("a VLAN tag", Frame { vlan_tags: 1, ..peer() }),
@@ -150,8 +190,18 @@ fn layers() -> Vec<Row> {
         nccl("VXLAN", Frame { tunnel: tunnel(4789, "10.9.0.2"), ..peer() }),
         nccl("VXLAN on Linux's port", Frame { tunnel: tunnel(8472, "10.9.0.2"), ..ipv6() }),
         nccl("Geneve", Frame { tunnel: tunnel(6081, "fd09::2"), vlan_tags: 1, ..peer() }),
-        ("a rule on an inner flow", vec![Frame { tunnel: tunnel(4789, "10.9.0.2"), ..Frame::to("10.20.3.4:2050") }], Bulk, "rule"),
-        ("a rule on a tunnel's peer", vec![Frame { tunnel: tunnel(6081, "10.20.0.9"), ..peer() }], Vip, "rule"),
+        (
+            "a rule on an inner flow",
+            vec![Frame { tunnel: tunnel(4789, "10.9.0.2"), ..Frame::to("10.20.3.4:2050") }],
+            Bulk,
+            "rule",
+        ),
+        (
+            "a rule on a tunnel's peer",
+            vec![Frame { tunnel: tunnel(6081, "10.20.0.9"), ..peer() }],
+            Vip,
+            "rule",
+        ),
         ("IPv4 fragments", fragments("10.20.3.4:2050", 7), Bulk, "rule"),
         ("IPv6 fragments", fragments("[fd20::5]:2050", 8), Bulk, "rule"),
     ]

@@ -8,7 +8,8 @@ const FIRST_SEQ: u32 = u32::MAX - 9;
 
 /// A SYN, then each piece in a segment of its own.
 pub fn opening(like: &Frame, pieces: &[&[u8]]) -> Vec<Frame> {
-    let mut frames = vec![Frame { flags: SYN, seq: FIRST_SEQ - 1, payload: Vec::new(), ..like.clone() }];
+    let mut frames =
+        vec![Frame { flags: SYN, seq: FIRST_SEQ - 1, payload: Vec::new(), ..like.clone() }];
     let mut seq = FIRST_SEQ;
     for piece in pieces {
         frames.push(Frame { seq, payload: piece.to_vec(), ..like.clone() });
@@ -29,7 +30,8 @@ pub fn gloo(opcode: u64, prefix: u64, length: u64) -> Vec<u8> {
 
 pub fn mpi_message(tag: i32) -> Vec<u8> {
     let frame = [[0x41, 1, 0, 0], 18_u32.to_le_bytes()].concat();
-    [&frame[..], &[0x41, 0, 0, 0], &1_u32.to_le_bytes(), &tag.to_le_bytes(), &[7, 0], &[9; 4]].concat()
+    [&frame[..], &[0x41, 0, 0, 0], &1_u32.to_le_bytes(), &tag.to_le_bytes(), &[7, 0], &[9; 4]]
+        .concat()
 }
 
 pub fn rpc_call(program: u32) -> Vec<u8> {
@@ -44,9 +46,12 @@ pub fn roce() -> Vec<u8> {
 pub fn tls_hello(name: &str, before: usize) -> Vec<u8> {
     let sized = |body: &[u8]| [&(body.len() as u16).to_be_bytes(), body].concat();
     let names = sized(&[&[0][..], &sized(name.as_bytes())].concat());
-    let extensions = [&[0, 51][..], &sized(&vec![0; before]), &[0, 23, 0, 0], &[0, 0], &sized(&names)].concat();
+    let extensions =
+        [&[0, 51][..], &sized(&vec![0; before]), &[0, 23, 0, 0], &[0, 0], &sized(&names)].concat();
     let ciphers = sized(&[0x13, 1, 0x13, 2]);
-    let hello = [&[3, 3][..], &[0xab; 32], &[32], &[0xcd; 32], &ciphers, &[1, 0], &sized(&extensions)].concat();
+    let hello =
+        [&[3, 3][..], &[0xab; 32], &[32], &[0xcd; 32], &ciphers, &[1, 0], &sized(&extensions)]
+            .concat();
     [&[0x16, 3, 1][..], &sized(&[&[1, 0][..], &sized(&hello)].concat())].concat()
 }
 

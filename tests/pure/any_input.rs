@@ -56,7 +56,7 @@ proptest! {
     #[test]
     fn the_plan_stays_in_bounds_and_recovers(samples in samples(), is_stated: bool) {
         let (link, ceiling) = (Rate::mbit(500), Rate::mbit(400));
-        let bulk = LaneSettings { floor: None, ceiling: Some(RateSpec::Absolute(ceiling)) };
+        let bulk = LaneSettings { ceiling: Some(RateSpec::Absolute(ceiling)), ..Default::default() };
         let lanes = Lanes(PerLane { bulk, ..Default::default() });
         let mut controller = Controller::new(settings(is_stated.then_some(link), lanes));
 

@@ -16,10 +16,23 @@ use crate::workloads::{Process, run_lines};
 const NOBODY: u32 = 65_534;
 
 /// A shell that has connected to the server, and sends what `printf` makes of `greeting`.
-fn client(from: &Netns, cgroup: &Cgroup, uid: u32, server: &Host, port: u16, greeting: &str) -> (Process, TcpStream) {
+fn client(
+    from: &Netns,
+    cgroup: &Cgroup,
+    uid: u32,
+    server: &Host,
+    port: u16,
+    greeting: &str,
+) -> (Process, TcpStream) {
     let listener = server.netns.enter(|| Ok(TcpListener::bind((server.address, port))?)).unwrap();
-    let talk = format!("exec 3<>/dev/tcp/{}/{port}; printf '{greeting}' >&3; echo connected; read -r", server.address);
-    let script = format!("echo $$ >{}/cgroup.procs; exec setpriv --reuid {uid} bash -ec \"$0\"", cgroup.0.display());
+    let talk = format!(
+        "exec 3<>/dev/tcp/{}/{port}; printf '{greeting}' >&3; echo connected; read -r",
+        server.address
+    );
+    let script = format!(
+        "echo $$ >{}/cgroup.procs; exec setpriv --reuid {uid} bash -ec \"$0\"",
+        cgroup.0.display()
+    );
     let process = Process::start(from.command("bash").args(["-ec", &script, &talk])).unwrap();
     process.wait_for("connected").unwrap();
     (process, listener.accept().unwrap().0)
@@ -43,12 +56,19 @@ fn rules_find_opened_connections_by_cgroup_user_and_process() {
     for port in [1002, 1003] {
         let job = top.child("job_42");
         let step = job.child("step_0");
-        let (process, _server) = client(&rig.node.netns, &step, NOBODY, &rig.peer.over_ipv6(), port, "x");
+        let (process, _server) =
+            client(&rig.node.netns, &step, NOBODY, &rig.peer.over_ipv6(), port, "x");
         let owner = &assert_verdict(&daemon, port, "vip", "rule")["owner"];
-        assert!(owner["pid"] == process.pid() && owner["uid"] == NOBODY && owner["process"] == "bash", "{owner}");
+        assert!(
+            owner["pid"] == process.pid() && owner["uid"] == NOBODY && owner["process"] == "bash",
+            "{owner}"
+        );
     }
 
-    let _others = (rig.node.connect(&rig.peer, 1005).unwrap(), client(&rig.node.netns, &top, 0, &rig.peer, 1006, "x"));
+    let _others = (
+        rig.node.connect(&rig.peer, 1005).unwrap(),
+        client(&rig.node.netns, &top, 0, &rig.peer, 1006, "x"),
+    );
     let _shell = client(&rig.node.netns, &top, 0, &rig.peer, 1004, "x");
     assert_eq!(assert_verdict(&daemon, 1004, "bulk", "rule")["rule"], "shell");
     assert_verdict(&daemon, 1005, "standard", "default");
@@ -57,15 +77,23 @@ fn rules_find_opened_connections_by_cgroup_user_and_process() {
 
 /// Hands a socket to a new `cat`, as inetd would, and keeps no copy.
 fn hand_over(host: &Host, socket: TcpStream) -> Child {
-    host.netns.command("cat").stdin(OwnedFd::from(socket)).stdout(Stdio::null()).uid(NOBODY).spawn().unwrap()
+    host.netns
+        .command("cat")
+        .stdin(OwnedFd::from(socket))
+        .stdout(Stdio::null())
+        .uid(NOBODY)
+        .spawn()
+        .unwrap()
 }
 
 #[test]
 fn an_accepted_connection_is_its_listeners_until_it_has_an_owner() {
     let rig = Rig::new();
-    let daemon = rig.start("[[rule]]\nlane = 'bulk'\nprocess = 'cat'\n[[rule]]\nlane = 'vip'\nuser = 0", &[]);
+    let daemon = rig
+        .start("[[rule]]\nlane = 'bulk'\nprocess = 'cat'\n[[rule]]\nlane = 'vip'\nuser = 0", &[]);
     let listener = rig.node.netns.enter(|| Ok(TcpListener::bind("[::]:1001")?)).unwrap();
-    let mut client = rig.peer.netns.enter(|| Ok(TcpStream::connect((rig.node.address, 1001))?)).unwrap();
+    let mut client =
+        rig.peer.netns.enter(|| Ok(TcpStream::connect((rig.node.address, 1001))?)).unwrap();
     assert_verdict(&daemon, 1001, "vip", "rule");
 
     let mut cat = hand_over(&rig.node, listener.accept().unwrap().0);
@@ -80,11 +108,14 @@ fn an_accepted_connection_is_its_listeners_until_it_has_an_owner() {
 #[test]
 fn a_container_is_found_behind_a_veth_with_and_without_nat() {
     let (rig, pod, container) = (Rig::new(), Cgroup::new(), Netns::new().unwrap());
-    let daemon = rig.start(&format!("[[rule]]\nlane = 'bulk'\ncgroup = '{}'", pod.0.display()), &[]);
+    let daemon =
+        rig.start(&format!("[[rule]]\nlane = 'bulk'\ncgroup = '{}'", pod.0.display()), &[]);
     let path = format!("/proc/{}/fd/{}", std::process::id(), container.as_fd().as_raw_fd());
     rig.node.netns.set_sysctl("ipv4/ip_forward", "1").unwrap();
     rig.node.netns.set_sysctl("ipv4/conf/all/proxy_arp", "1").unwrap();
-    rig.run(&format!("ip link add pod up type veth peer name eth0 netns {path}\nip route add 10.77.1.9 dev pod"));
+    rig.run(&format!(
+        "ip link add pod up type veth peer name eth0 netns {path}\nip route add 10.77.1.9 dev pod"
+    ));
     run_lines(&container, "ip link set eth0 up\nip address add 10.77.1.9/32 dev eth0\nip route add 10.77.0.0/16 dev eth0").unwrap();
 
     let _routed = client(&container, &pod, 0, &rig.peer, 1001, "x");
@@ -98,7 +129,10 @@ fn a_container_is_found_behind_a_veth_with_and_without_nat() {
 #[test]
 fn rules_find_a_sockets_mark_and_dscp() {
     let rig = Rig::new();
-    let daemon = rig.start("[[rule]]\nlane = 'vip'\nmark = '0x20/0xf0'\n[[rule]]\nlane = 'bulk'\ndscp = 'af11'", &[]);
+    let daemon = rig.start(
+        "[[rule]]\nlane = 'vip'\nmark = '0x20/0xf0'\n[[rule]]\nlane = 'bulk'\ndscp = 'af11'",
+        &[],
+    );
     let [mut opened, _far] = rig.node.connect(&rig.peer, 1001).unwrap();
     let [_far, mut accepted] = rig.peer.connect(&rig.node, 1002).unwrap();
     setsockopt(&opened, sockopt::Ipv4Tos, &40).unwrap();
@@ -111,7 +145,8 @@ fn rules_find_a_sockets_mark_and_dscp() {
 #[test]
 fn magic_bytes_count_only_from_a_trusted_user_in_a_trusted_cgroup() {
     let (rig, jobs, elsewhere) = (Rig::new(), Cgroup::new(), Cgroup::new());
-    let mut daemon = rig.start(&format!("[trust]\nuser = {NOBODY}\ncgroup = '{}'", jobs.0.display()), &[]);
+    let mut daemon =
+        rig.start(&format!("[trust]\nuser = {NOBODY}\ncgroup = '{}'", jobs.0.display()), &[]);
     let magic: String = wire::nccl().iter().map(|byte| format!("\\x{byte:02x}")).collect();
     let _clients = [(&jobs, 0, 1001), (&elsewhere, NOBODY, 1002), (&jobs, NOBODY, 1003)]
         .map(|(cgroup, uid, port)| client(&rig.node.netns, cgroup, uid, &rig.peer, port, &magic));

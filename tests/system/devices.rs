@@ -10,7 +10,9 @@ use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, sendto, sock
 use viplane::lab::{Daemon, Host, Side, Transfer};
 
 use crate::frame::{ETHERNET_BYTES, Frame};
-use crate::rig::{BULK_RULE, Rig, VIPLANE, assert_flows, assert_verdict, device, eventually, flows};
+use crate::rig::{
+    BULK_RULE, Rig, VIPLANE, assert_flows, assert_verdict, device, eventually, flows,
+};
 use crate::table::{CONFIG, table};
 use crate::wire;
 use crate::workloads::run_lines;
@@ -33,24 +35,33 @@ fn inject(rig: &Rig, frames: impl Iterator<Item = Vec<u8>>) {
 #[test]
 fn native_xdp_generic_xdp_and_tc_agree_on_the_table() {
     let cases = table();
-    let frames = || cases.iter().flat_map(|case| &case.frames).map(|frame| frame.reversed().bytes());
-    let counts = [("native", "xdp_native"), ("generic", "xdp_generic"), ("off", "tc")].map(|(xdp, hook)| {
-        let rig = Rig::new();
-        rig.run("ip link set e0 mtu 1600");
-        run_lines(rig.fabric.router(Side::Near), "ip link set port1 mtu 1600").unwrap();
-        let daemon = rig.start(CONFIG, &["--xdp", xdp]);
-        assert_eq!(device(&daemon)["ingress_hook"], hook);
-        inject(&rig, frames());
+    let frames =
+        || cases.iter().flat_map(|case| &case.frames).map(|frame| frame.reversed().bytes());
+    let counts =
+        [("native", "xdp_native"), ("generic", "xdp_generic"), ("off", "tc")].map(|(xdp, hook)| {
+            let rig = Rig::new();
+            rig.run("ip link set e0 mtu 1600");
+            run_lines(rig.fabric.router(Side::Near), "ip link set port1 mtu 1600").unwrap();
+            let daemon = rig.start(CONFIG, &["--xdp", xdp]);
+            assert_eq!(device(&daemon)["ingress_hook"], hook);
+            inject(&rig, frames());
 
-        let counts = || ["vip", "standard", "bulk"].map(|lane| device(&daemon)["ingress"][lane]["packets"].as_u64().unwrap());
-        eventually("all have come", || counts().iter().sum::<u64>() == frames().count() as u64);
-        let flows = flows(&daemon);
-        for case in &cases {
-            let flow = flows.iter().find(|flow| flow["local_port"] == case.port).unwrap();
-            assert!(flow["lane"] == case.lane.name() && flow["reason"] == case.reason, "{} at {hook}: {flow}", case.name);
-        }
-        counts()
-    });
+            let counts = || {
+                ["vip", "standard", "bulk"]
+                    .map(|lane| device(&daemon)["ingress"][lane]["packets"].as_u64().unwrap())
+            };
+            eventually("all have come", || counts().iter().sum::<u64>() == frames().count() as u64);
+            let flows = flows(&daemon);
+            for case in &cases {
+                let flow = flows.iter().find(|flow| flow["local_port"] == case.port).unwrap();
+                assert!(
+                    flow["lane"] == case.lane.name() && flow["reason"] == case.reason,
+                    "{} at {hook}: {flow}",
+                    case.name
+                );
+            }
+            counts()
+        });
     assert_eq!([counts[0]; 3], counts);
 }
 
@@ -77,7 +88,9 @@ pub fn assert_inner_flows_are_told_apart(kind: &str, ends: impl Fn(&Host) -> Str
 
 #[test]
 fn flows_in_vxlan_have_lanes_of_their_own() {
-    assert_inner_flows_are_told_apart("vxlan", |other| format!("remote {} dstport 4789", other.address));
+    assert_inner_flows_are_told_apart("vxlan", |other| {
+        format!("remote {} dstport 4789", other.address)
+    });
 }
 
 #[test]
@@ -85,16 +98,21 @@ fn all_fragments_of_a_datagram_take_its_lane_and_its_dscp() {
     let rig = Rig::new();
     let daemon = rig.start(&format!("[lanes.bulk]\ndscp = 'cs1'\n{BULK_RULE}"), &[]);
     let rule = "[[rule]]\nlane = 'vip'\ndscp = 8";
-    let receiving = Daemon::configured(Path::new(VIPLANE), &rig.peer, None, rule, &["--observe"]).unwrap();
-    for (node, peer) in [(rig.node.clone(), rig.peer.clone()), (rig.node.over_ipv6(), rig.peer.over_ipv6())] {
+    let receiving =
+        Daemon::configured(Path::new(VIPLANE), &rig.peer, None, rule, &["--observe"]).unwrap();
+    for (node, peer) in
+        [(rig.node.clone(), rig.peer.clone()), (rig.node.over_ipv6(), rig.peer.over_ipv6())]
+    {
         node.connect(&peer, 0).unwrap();
-        let [from, to] = [&node, &peer].map(|host| host.netns.enter(|| Ok(UdpSocket::bind((host.address, 2049))?)).unwrap());
+        let [from, to] = [&node, &peer]
+            .map(|host| host.netns.enter(|| Ok(UdpSocket::bind((host.address, 2049))?)).unwrap());
         to.set_read_timeout(Some(std::time::Duration::from_secs(20))).unwrap();
         from.send_to(&[1; 6000], to.local_addr().unwrap()).unwrap();
         assert_eq!(to.recv(&mut [0; 7000]).unwrap(), 6000);
     }
     eventually("five fragments of each are counted at both ends", || {
-        device(&daemon)["egress"]["bulk"]["packets"] == 10 && device(&receiving)["ingress"]["vip"]["packets"] == 10
+        device(&daemon)["egress"]["bulk"]["packets"] == 10
+            && device(&receiving)["ingress"]["vip"]["packets"] == 10
     });
 }
 
@@ -105,7 +123,9 @@ fn open_tun(name: &str) -> anyhow::Result<File> {
     let flags = (libc::IFF_TUN | libc::IFF_NO_PI) as u16;
     request[libc::IFNAMSIZ..][..2].copy_from_slice(&flags.to_ne_bytes());
     // SAFETY: the request has the size that the call reads and writes, and outlives it.
-    nix::errno::Errno::result(unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, &raw mut request) })?;
+    nix::errno::Errno::result(unsafe {
+        libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, &raw mut request)
+    })?;
     Ok(tun)
 }
 

@@ -14,7 +14,8 @@ const PORT: u16 = 7777;
 fn the_kernels_nfs_is_bulk_from_its_first_call() {
     let (rig, folder) = (Rig::new(), tempfile::tempdir().unwrap());
     let daemon = rig.start("", &[]);
-    let [control, export, mounted] = ["control", "export", "mounted"].map(|name| folder.path().join(name));
+    let [control, export, mounted] =
+        ["control", "export", "mounted"].map(|name| folder.path().join(name));
     [&control, &export, &mounted].iter().for_each(|path| fs::create_dir(path).unwrap());
     let flags = MsFlags::empty();
 
@@ -29,20 +30,30 @@ fn the_kernels_nfs_is_bulk_from_its_first_call() {
         ] {
             fs::write(format!("/proc/thread-self/net/rpc/{cache}/channel"), entry)?;
         }
-        for (file, value) in [("versions", "-3 +4".into()), ("portlist", format!("tcp {PORT}")), ("threads", "1".into())] {
+        for (file, value) in [
+            ("versions", "-3 +4".into()),
+            ("portlist", format!("tcp {PORT}")),
+            ("threads", "1".into()),
+        ] {
             fs::write(control.join(file), value + "\n")?;
         }
         Ok(())
     };
     rig.peer.netns.enter(serve).unwrap();
-    let options = format!("vers=4.2,soft,addr={},port={PORT},clientaddr={}", rig.peer.address, rig.node.address);
+    let options = format!(
+        "vers=4.2,soft,addr={},port={PORT},clientaddr={}",
+        rig.peer.address, rig.node.address
+    );
     let attach = || Ok(mount(Some("peer:/"), &mounted, Some("nfs4"), flags, Some(&*options))?);
     rig.node.netns.enter(attach).unwrap();
 
     let mut file = fs::File::create(mounted.join("checkpoint")).unwrap();
     file.write_all(&vec![7; 1_000_000]).and_then(|()| file.sync_all()).unwrap();
     let flow = assert_verdict(&daemon, PORT, "bulk", "nfs");
-    assert!(flow["recognised_at"] == 1 && flow["bytes"]["egress"].as_u64() > Some(1_000_000), "{flow}");
+    assert!(
+        flow["recognised_at"] == 1 && flow["bytes"]["egress"].as_u64() > Some(1_000_000),
+        "{flow}"
+    );
 
     // A mount that is older than the daemon is known by its next call.
     drop(daemon);
@@ -58,5 +69,7 @@ fn the_kernels_nfs_is_bulk_from_its_first_call() {
 
 #[test]
 fn flows_in_geneve_have_lanes_of_their_own() {
-    crate::devices::assert_inner_flows_are_told_apart("geneve", |other| format!("remote {}", other.address));
+    crate::devices::assert_inner_flows_are_told_apart("geneve", |other| {
+        format!("remote {}", other.address)
+    });
 }

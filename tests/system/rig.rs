@@ -112,7 +112,8 @@ pub struct Cgroup(pub PathBuf);
 impl Cgroup {
     pub fn new() -> Self {
         let mounts = fs::read_to_string("/proc/mounts").unwrap();
-        let mount = mounts.lines().find(|line| line.contains(" cgroup2 ")).expect("no cgroup2 is mounted");
+        let mount =
+            mounts.lines().find(|line| line.contains(" cgroup2 ")).expect("no cgroup2 is mounted");
         let name = format!("viplane-test-{}-{}", std::process::id(), fastrand::u32(..));
         Self::at(Path::new(mount.split(' ').nth(1).unwrap()).join(name))
     }

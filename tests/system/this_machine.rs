@@ -43,16 +43,28 @@ fn assert_recognised(name: &str) {
         let _running = stack.start(&rig.node, &rig.peer).unwrap();
         let mut daemon = early.unwrap_or_else(|| rig.start("", &[]));
 
-        let bytes = |flow: &Value| ["egress", "ingress"].map(|way| flow["bytes"][way].as_u64().unwrap());
-        let busy = || flows(&daemon).into_iter().filter(|flow| bytes(flow).iter().sum::<u64>() > 1_000_000);
-        eventually("data has flowed", || busy().any(|flow| bytes(&flow).iter().sum::<u64>() > 4_000_000));
+        let bytes =
+            |flow: &Value| ["egress", "ingress"].map(|way| flow["bytes"][way].as_u64().unwrap());
+        let busy = || {
+            flows(&daemon).into_iter().filter(|flow| bytes(flow).iter().sum::<u64>() > 1_000_000)
+        };
+        eventually("data has flowed", || {
+            busy().any(|flow| bytes(&flow).iter().sum::<u64>() > 4_000_000)
+        });
         for flow in busy() {
             assert!(flow["lane"] == stack.lane && flow["reason"] == reason, "{flow}");
-            assert!(!daemon_is_first || flow["recognised_at"].as_u64() <= Some(2) || flow["evidence"] == "process", "{flow}");
+            assert!(
+                !daemon_is_first
+                    || flow["recognised_at"].as_u64() <= Some(2)
+                    || flow["evidence"] == "process",
+                "{flow}"
+            );
             assert!(flow["owner"]["pid"].is_number(), "{flow}");
         }
         for &kind in stack.collectives {
-            daemon.wait_for(|event| event["type"] == "collective" && event["collective"] == kind).unwrap();
+            daemon
+                .wait_for(|event| event["type"] == "collective" && event["collective"] == kind)
+                .unwrap();
         }
         if name == "current-torch" && daemon_is_first {
             assert_verdict(&daemon, 29_500, "vip", "tcpstore");
@@ -87,19 +99,29 @@ recognised! {
 #[test]
 fn a_running_jobs_storage_connections_do_not_become_vip() {
     let rig = Rig::new();
-    let (_job, [https, nfs, fixed, chosen]) = nccl_job_with_stores(&rig.node, &rig.peer, [443, 2049, 9000, 0]).unwrap();
+    let (_job, [https, nfs, fixed, chosen]) =
+        nccl_job_with_stores(&rig.node, &rig.peer, [443, 2049, 9000, 0]).unwrap();
     let mut daemon = rig.start("", &[]);
     daemon.wait_for(|event| event["reason"] == "job" && event["evidence"] == "process").unwrap();
     assert_verdict(&daemon, nfs, "bulk", "nfs");
     for ambiguous in [fixed, chosen] {
         eventually("it has been heavy", || {
-            assert_verdict(&daemon, ambiguous, "standard", "default")["bytes"]["egress"].as_u64() > Some(700_000)
+            assert_verdict(&daemon, ambiguous, "standard", "default")["bytes"]["egress"].as_u64()
+                > Some(700_000)
         });
-        assert!(assert_verdict(&daemon, ambiguous, "standard", "default")["why"].to_string().contains("may be a job's"));
+        assert!(
+            assert_verdict(&daemon, ambiguous, "standard", "default")["why"]
+                .to_string()
+                .contains("may be a job's")
+        );
     }
     assert_verdict(&daemon, https, "bulk", "heavy");
-    let is_storage = |event: &Value| [https, nfs, fixed, chosen].iter().any(|&port| event["remote_port"] == port);
-    assert!(!daemon.events().unwrap().iter().any(|event| is_storage(event) && event["lane"] == "vip"));
+    let is_storage = |event: &Value| {
+        [https, nfs, fixed, chosen].iter().any(|&port| event["remote_port"] == port)
+    };
+    assert!(
+        !daemon.events().unwrap().iter().any(|event| is_storage(event) && event["lane"] == "vip")
+    );
 }
 
 #[test]

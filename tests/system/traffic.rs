@@ -2,8 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::UdpSocket;
-use std::time::Duration;
 use std::thread;
+use std::time::Duration;
 
 use viplane::lab::{Collective, Step, Transfer};
 

@@ -113,7 +113,9 @@ impl GlooJob {
                 format!("--compute={}", step.compute.as_secs_f64()),
                 format!("--jitter={}", step.jitter),
             ]);
-            Process::start(command.env("GLOO_SOCKET_IFNAME", IFACE).env("TORCH_CPP_LOG_LEVEL", "ERROR"))
+            Process::start(
+                command.env("GLOO_SOCKET_IFNAME", IFACE).env("TORCH_CPP_LOG_LEVEL", "ERROR"),
+            )
         };
         let ranks = hosts.iter().enumerate().map(rank).collect::<Result<_>>()?;
         Ok(Self { ranks })

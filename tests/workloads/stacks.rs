@@ -54,15 +54,23 @@ const fn stack(
 }
 
 pub const STACKS: [Stack; 9] = [
-    Stack { collectives: &["all-reduce"], ..stack("debian-torch", "vip", ["gloo"; 2], debian_torch) },
-    Stack { collectives: &["all-reduce"], ..stack("current-torch", "vip", ["gloo"; 2], current_torch) },
+    Stack {
+        collectives: &["all-reduce"],
+        ..stack("debian-torch", "vip", ["gloo"; 2], debian_torch)
+    },
+    Stack {
+        collectives: &["all-reduce"],
+        ..stack("current-torch", "vip", ["gloo"; 2], current_torch)
+    },
     Stack {
         collectives: &["all-reduce", "all-gather", "reduce-scatter", "broadcast", "barrier"],
         ..stack("open-mpi", "vip", ["open-mpi"; 2], open_mpi)
     },
     stack("ucx", "vip", ["ucx"; 2], ucx),
     stack("nccl-peer", "vip", ["nccl", "job"], |hosts, folder| nccl_peers(hosts, folder, &[])),
-    stack("nccl-peer-own-magic", "vip", ["nccl", "job"], |hosts, folder| nccl_peers(hosts, folder, &["--magic=77"])),
+    stack("nccl-peer-own-magic", "vip", ["nccl", "job"], |hosts, folder| {
+        nccl_peers(hosts, folder, &["--magic=77"])
+    }),
     stack("rsync", "bulk", ["rsync", "heavy"], rsync),
     stack("http", "bulk", ["s3", "heavy"], |hosts, folder| upload(hosts, folder, "http")),
     stack("tls", "bulk", ["s3", "heavy"], |hosts, folder| upload(hosts, folder, "https")),
@@ -92,7 +100,10 @@ fn open_mpi([node, peer]: [&Host; 2], folder: &Path) -> Result<Vec<Process>> {
     let netns = format!("/proc/{}/fd/{}", std::process::id(), peer.netns.as_fd().as_raw_fd());
     let agent = folder.join("agent");
     let enter = format!("setpriv --pdeathsig TERM nsenter --net={netns} unshare --uts");
-    fs::write(&agent, format!("#!/bin/sh\nshift\nexec {enter} sh -c \"hostname peer; exec env $*\"\n"))?;
+    fs::write(
+        &agent,
+        format!("#!/bin/sh\nshift\nexec {enter} sh -c \"hostname peer; exec env $*\"\n"),
+    )?;
     fs::set_permissions(&agent, fs::Permissions::from_mode(0o755))?;
 
     let settings = [
@@ -106,8 +117,16 @@ fn open_mpi([node, peer]: [&Host; 2], folder: &Path) -> Result<Vec<Process>> {
     ];
     let mut command = node.netns.command("mpirun");
     command.args(settings.iter().flat_map(|(key, value)| ["--mca", key, value]));
-    command.args(["--allow-run-as-root", "--bind-to", "none", "--host", &format!("localhost,{}", peer.address)]);
-    let job = Process::start(command.args([PYTHON, &script("mpi_job.py")]).env("TMPDIR", folder).stderr(Stdio::null()))?;
+    command.args([
+        "--allow-run-as-root",
+        "--bind-to",
+        "none",
+        "--host",
+        &format!("localhost,{}", peer.address),
+    ]);
+    let job = Process::start(
+        command.args([PYTHON, &script("mpi_job.py")]).env("TMPDIR", folder).stderr(Stdio::null()),
+    )?;
     job.wait_for("step")?;
     Ok(vec![job.stopped_gently()])
 }
@@ -133,7 +152,9 @@ fn nccl_peers([node, peer]: [&Host; 2], folder: &Path, flags: &[&str]) -> Result
     let rank = |host: &Host, other: &Host| {
         let mut command = host.netns.command(PYTHON);
         command.arg(script("nccl_peer.py")).arg(format!("--peer={}", other.address));
-        command.args(flags.iter().filter(|flag| host.address == node.address || flag.starts_with("--magic")));
+        command.args(
+            flags.iter().filter(|flag| host.address == node.address || flag.starts_with("--magic")),
+        );
         Process::start(command.arg("--library").arg(&library).stderr(Stdio::null()))
     };
     let mut ranks = vec![rank(node, peer)?, rank(peer, node)?];
@@ -146,7 +167,11 @@ fn nccl_peers([node, peer]: [&Host; 2], folder: &Path, flags: &[&str]) -> Result
 }
 
 /// Also writes to a storage server on each port of the peer's, and returns them. Port 0 takes any.
-pub fn nccl_job_with_stores<const N: usize>(node: &Host, peer: &Host, ports: [u16; N]) -> Result<(Running, [u16; N])> {
+pub fn nccl_job_with_stores<const N: usize>(
+    node: &Host,
+    peer: &Host,
+    ports: [u16; N],
+) -> Result<(Running, [u16; N])> {
     let (mut taken, mut flags) = (ports, vec!["--store".to_owned()]);
     for port in &mut taken {
         let listener = peer.netns.enter(|| Ok(TcpListener::bind((peer.address, *port))?))?;
@@ -158,8 +183,12 @@ pub fn nccl_job_with_stores<const N: usize>(node: &Host, peer: &Host, ports: [u1
             std::io::copy(&mut client, &mut std::io::sink())
         });
     }
-    let (folder, flags) = (tempfile::tempdir()?, flags.iter().map(String::as_str).collect::<Vec<_>>());
-    Ok((Running { _processes: nccl_peers([node, peer], folder.path(), &flags)?, _folder: folder }, taken))
+    let (folder, flags) =
+        (tempfile::tempdir()?, flags.iter().map(String::as_str).collect::<Vec<_>>());
+    Ok((
+        Running { _processes: nccl_peers([node, peer], folder.path(), &flags)?, _folder: folder },
+        taken,
+    ))
 }
 
 fn large_file(folder: &Path) -> Result<String> {
@@ -169,17 +198,30 @@ fn large_file(folder: &Path) -> Result<String> {
 }
 
 fn wait_for_listener(host: &Host) -> Result<()> {
-    let listens = || run_lines(host, &format!("ss -Hltn sport = {PORT}")).is_ok_and(|list| !list.is_empty());
-    let found = (0..600).find(|_| listens() || { thread::sleep(Duration::from_millis(50)); false });
+    let listens =
+        || run_lines(host, &format!("ss -Hltn sport = {PORT}")).is_ok_and(|list| !list.is_empty());
+    let found = (0..600).find(|_| {
+        listens() || {
+            thread::sleep(Duration::from_millis(50));
+            false
+        }
+    });
     found.map(drop).context("the server does not listen")
 }
 
 fn rsync([node, peer]: [&Host; 2], folder: &Path) -> Result<Vec<Process>> {
     let (shown, config) = (folder.display(), folder.join("rsyncd.conf"));
-    let settings = format!("reverse lookup = no\nlog file = /dev/null\nuid = 0\n[store]\npath = {shown}\nread only = no\n");
+    let settings = format!(
+        "reverse lookup = no\nlog file = /dev/null\nuid = 0\n[store]\npath = {shown}\nread only = no\n"
+    );
     fs::write(&config, settings)?;
     let mut server = peer.netns.command("rsync");
-    server.args(["--daemon", "--no-detach", &format!("--port={PORT}"), &format!("--config={}", config.display())]);
+    server.args([
+        "--daemon",
+        "--no-detach",
+        &format!("--port={PORT}"),
+        &format!("--config={}", config.display()),
+    ]);
     let server = Process::start(&mut server)?;
     wait_for_listener(peer)?;
 
@@ -195,13 +237,30 @@ fn upload([node, peer]: [&Host; 2], folder: &Path, scheme: &str) -> Result<Vec<P
     let mut server = peer.netns.command(PYTHON);
     server.arg(script("upload_server.py")).arg(format!("--port={PORT}"));
     let mut client = node.netns.command("curl");
-    client.args(["--disable", "--silent", "--insecure", "--noproxy", "*", "--upload-file", &large_file(folder)?]);
+    client.args([
+        "--disable",
+        "--silent",
+        "--insecure",
+        "--noproxy",
+        "*",
+        "--upload-file",
+        &large_file(folder)?,
+    ]);
     if scheme == "https" {
         let pem = folder.join("key.pem").display().to_string();
-        run_lines(peer, &format!("openssl req -x509 -newkey ed25519 -nodes -subj /CN=lab -keyout {pem} -out {pem}"))?;
+        run_lines(
+            peer,
+            &format!(
+                "openssl req -x509 -newkey ed25519 -nodes -subj /CN=lab -keyout {pem} -out {pem}"
+            ),
+        )?;
         let name = format!("bucket.s3.us-east-1.amazonaws.com:{PORT}");
         server.args(["--pem", &pem]);
-        client.args(["--resolve", &format!("{name}:{}", peer.address), &format!("https://{name}/key")]);
+        client.args([
+            "--resolve",
+            &format!("{name}:{}", peer.address),
+            &format!("https://{name}/key"),
+        ]);
     } else {
         client.args(["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
         client.arg(format!("http://{}:{PORT}/bucket/key", peer.address));
