@@ -8,6 +8,8 @@ use anyhow::Result;
 use viplane::lab::{Daemon, Fabric, Host, Link, Side, Transfer};
 use viplane::policy::Rate;
 
+use crate::figures::Setting;
+
 pub const STREAMS: usize = 8;
 pub const MEASURED: Duration = Duration::from_millis(2200);
 /// What TCP over IPv4 delivers of a full frame.
@@ -21,7 +23,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn new(in_guest: bool, congestion: &'static str) -> Result<Self> {
+    pub fn new(Setting { in_guest, congestion }: Setting) -> Result<Self> {
         let rate = Rate::mbit(if in_guest { 500 } else { 1000 });
         let link = Link { rate, buffer_bytes: 1_500_000, congestion: Some(congestion) };
         let mut fabric = Fabric::new(link)?;

@@ -14,6 +14,7 @@ enum gloo_opcode { GLOO_SEND_UNBOUND = 1, GLOO_SEND_READY = 2, GLOO_RECV_READY =
 /* The slot's top byte names the collective, and its second and third bytes are unused. */
 #define GLOO_MAX_SLOT_PREFIX 9
 #define GLOO_SLOT_UNUSED_BITS 0xffff00ULL
+#define GLOO_MAX_LENGTH (1ULL << 40)
 
 #define MPI_SEND 1
 /* Match, rendezvous and get: the three messages that carry a tag. */
@@ -30,6 +31,8 @@ enum gloo_opcode { GLOO_SEND_UNBOUND = 1, GLOO_SEND_READY = 2, GLOO_RECV_READY =
 
 #define ROCE_PORT 4791
 #define ROCE_CRC_BYTES 4
+/* RoCE has no subnet manager to hand out another. */
+#define ROCE_DEFAULT_PARTITION 0x7fff
 #define WIREGUARD_DATA 4
 #define WIREGUARD_LEAST_BYTES 32
 
@@ -91,7 +94,7 @@ static __always_inline int read_gloo(const struct gloo_preamble *op, __u32 paylo
 	bool fits;
 
 	barrier_var(prefix);
-	if (op->offset || op->remote_offset || prefix > GLOO_MAX_SLOT_PREFIX ||
+	if (op->offset || op->remote_offset || op->length > GLOO_MAX_LENGTH || prefix > GLOO_MAX_SLOT_PREFIX ||
 	    (prefix && (op->slot & GLOO_SLOT_UNUSED_BITS)))
 		return -1;
 
@@ -131,7 +134,7 @@ static __always_inline bool fits_roce(const struct roce_header *header, const st
 {
 	return (pkt->key.remote_port == ROCE_PORT || pkt->key.local_port == ROCE_PORT) &&
 	       pkt->payload_len >= sizeof(*header) + ROCE_CRC_BYTES && !(pkt->payload_len % 4) &&
-	       !(header->flags_and_version & 0x0f) && header->partition & bpf_htons(0x7fff) &&
+	       !(header->flags_and_version & 0x0f) && (bpf_ntohs(header->partition) & ROCE_DEFAULT_PARTITION) == ROCE_DEFAULT_PARTITION &&
 	       !(header->congestion_and_reserved & 0x3f) && !(header->ack_and_reserved & 0x7f);
 }
 
@@ -155,6 +158,11 @@ static __always_inline void note_header(struct facts *facts, enum stack stack, i
 {
 	if (collective < 0 || (facts->evidence == EVIDENCE_PAYLOAD && facts->stack != stack))
 		return;
+	/* One that names no collective is nearly all zeros, as other data can be. It takes two. */
+	if (!collective && facts->evidence != EVIDENCE_PAYLOAD && facts->unnamed_frame != stack) {
+		facts->unnamed_frame = stack;
+		return;
+	}
 	if (facts->evidence != EVIDENCE_PAYLOAD)
 		recognise(facts, stack, EVIDENCE_PAYLOAD);
 	if (collective && !(facts->collectives & 1 << collective))

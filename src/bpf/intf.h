@@ -256,6 +256,8 @@ struct facts {
 	__u8 owner_is_current;
 	__u8 saw_handshake;
 	__u8 saw_ucx_frame;
+	/* The stack of a header that was too plain to count alone. */
+	__u8 unnamed_frame;
 	/* The direction, plus one, from which a server name is being read. */
 	__u8 reads_name;
 	__u8 has_name;
@@ -263,7 +265,7 @@ struct facts {
 	__u8 data_packets;
 	__u8 recognised_at;
 	__u8 closed;
-	__u8 pad[2];
+	__u8 pad;
 };
 
 struct flow {

@@ -38,6 +38,22 @@ fn a_ceiling_holds_and_small_requests_pass_its_queue() {
 }
 
 #[test]
+fn a_light_connection_to_storage_does_not_wait_behind_a_checkpoint() {
+    for shaper in ["edt", "htb"] {
+        let stage = Scenario::Egress.stage(LINK, 2).unwrap();
+        let config = "[tuning]\nsteer_windows = false\n[lanes.bulk]\nceiling = '25%'\n[[rule]]\nlane = 'bulk'";
+        let daemon = start(&stage.client, shaper, config);
+        let _checkpoint = Transfer::start(&stage.client, &stage.storage, 2049, 8).unwrap();
+        sleep(SECOND / 2);
+        let requests = Requests::start(&stage.client, &stage.storage).unwrap();
+        sleep(SECOND);
+        let request = Spread::of(requests.finish().unwrap()).unwrap();
+        let queue = daemon.status().unwrap()["devices"][0]["egress"]["bulk"]["delay_ms"].as_f64();
+        assert!(request.p95_ms < 1.0 && queue > Some(5.0), "{shaper}: {request:?} beside {queue:?}");
+    }
+}
+
+#[test]
 fn stamps_protect_a_collective_in_every_scenario() {
     for scenario in Scenario::ALL {
         let stage = scenario.stage(LINK, 2).unwrap();

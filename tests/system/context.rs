@@ -76,14 +76,9 @@ fn rules_find_opened_connections_by_cgroup_user_and_process() {
 }
 
 /// Hands a socket to a new `cat`, as inetd would, and keeps no copy.
-fn hand_over(host: &Host, socket: TcpStream) -> Child {
-    host.netns
-        .command("cat")
-        .stdin(OwnedFd::from(socket))
-        .stdout(Stdio::null())
-        .uid(NOBODY)
-        .spawn()
-        .unwrap()
+fn hand_over(socket: TcpStream) -> Child {
+    let mut cat = std::process::Command::new("cat");
+    cat.stdin(OwnedFd::from(socket)).stdout(Stdio::null()).uid(NOBODY).spawn().unwrap()
 }
 
 #[test]
@@ -96,7 +91,7 @@ fn an_accepted_connection_is_its_listeners_until_it_has_an_owner() {
         rig.peer.netns.enter(|| Ok(TcpStream::connect((rig.node.address, 1001))?)).unwrap();
     assert_verdict(&daemon, 1001, "vip", "rule");
 
-    let mut cat = hand_over(&rig.node, listener.accept().unwrap().0);
+    let mut cat = hand_over(listener.accept().unwrap().0);
     crate::rig::eventually("it is the new owner's", || {
         client.write_all(b"x").unwrap();
         crate::rig::flows(&daemon)[0]["lane"] == "bulk"

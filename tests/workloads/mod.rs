@@ -5,13 +5,14 @@ pub mod guest;
 pub mod stacks;
 
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use crossbeam_channel::{Receiver, unbounded};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use viplane::lab::{Host, IFACE, Netns, Step};
 
@@ -42,7 +43,7 @@ pub fn run_lines(netns: &impl AsRef<Netns>, lines: &str) -> Result<String> {
     Ok(printed)
 }
 
-/// Killed when dropped.
+/// Killed when dropped, with the process group that it leads.
 pub struct Process {
     child: Child,
     stop: Signal,
@@ -51,7 +52,7 @@ pub struct Process {
 
 impl Process {
     pub fn start(command: &mut Command) -> Result<Self> {
-        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn();
         let mut child =
             started.with_context(|| format!("cannot start {:?}", command.get_program()))?;
         let read = BufReader::new(child.stdout.take().context("no stdout")?).lines();
@@ -86,7 +87,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = kill(Pid::from_raw(self.pid() as i32), self.stop);
+        let _ = killpg(Pid::from_raw(self.pid() as i32), self.stop);
         let _ = self.child.wait();
     }
 }
