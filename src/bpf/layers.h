@@ -2,7 +2,7 @@
 /* Finds a frame's innermost flow: inside VXLAN or Geneve, or by way of its first fragment. */
 #pragma once
 
-#include "hook.h"
+#include "sample.h"
 
 #define VXLAN_PORT 4789
 /* Linux's default, and Cilium's, whose VNI names the sender and so differs in each direction. */
@@ -44,7 +44,8 @@ __noinline int follow_fragments(struct packet *pkt)
 	key = (struct fragment_key){ .flow = pkt->key, .id = pkt->fragment_id, .dir = pkt->dir };
 	key.flow.local_port = key.flow.remote_port = 0;
 	if (pkt->is_first_fragment) {
-		if (bpf_map_update_elem(&fragments, &key, &pkt->key, BPF_ANY))
+		first = key_in_map(&pkt->key);
+		if (!first || bpf_map_update_elem(&fragments, &key, first, BPF_ANY))
 			count(COUNTER_MAP_ERROR);
 		return 0;
 	}

@@ -11,9 +11,21 @@ struct scratch {
 	__u8 sample[SAMPLE_BYTES];
 	/* Where a flow is judged that has no entry. */
 	struct flow trial;
+	struct flow_key key;
 };
 
 DEFINE_MAP(scratch, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct scratch, 1, 0);
+
+/* Linux 6.1 takes no global function's argument as a map's key or value, and the stack is scarce. */
+static __always_inline const struct flow_key *key_in_map(const struct flow_key *key)
+{
+	struct scratch *cpu = array_at(&scratch, 0);
+
+	if (!cpu)
+		return NULL;
+	cpu->key = *key;
+	return &cpu->key;
+}
 
 /* Returns how many bytes it took. */
 static __always_inline __u32 take_sample(struct hook hook, const struct packet *pkt, __u32 wanted)

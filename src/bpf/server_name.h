@@ -55,8 +55,10 @@ static __always_inline __u32 name_symbol(__u8 byte)
 __noinline __u32 next_name_state(__u32 bank, __u32 state, __u32 byte)
 {
 	const struct name_state *from = array_at(&name_states, bank * MAX_NAME_STATES + state);
+	__u64 symbol = name_symbol(byte);
 
-	return from ? from->next[name_symbol(byte)] : 0;
+	barrier_var(symbol);
+	return from && symbol < NAME_SYMBOLS ? from->next[symbol] : 0;
 }
 
 /* Returns whether the name is a stack's. */
@@ -212,7 +214,8 @@ __noinline int read_name_bytes(struct facts *facts, struct server_name *name, __
 static __always_inline struct server_name *name_of(const struct flow_key *key,
 						   const struct facts *facts)
 {
-	struct server_name *name = bpf_map_lookup_elem(&server_names, key);
+	const struct flow_key *copy = key_in_map(key);
+	struct server_name *name = copy ? bpf_map_lookup_elem(&server_names, copy) : NULL;
 
 	return name && name->born_ns == facts->born_ns ? name : NULL;
 }
@@ -220,10 +223,11 @@ static __always_inline struct server_name *name_of(const struct flow_key *key,
 static __always_inline void start_name(const struct packet *pkt, struct facts *facts, __u32 offset)
 {
 	bool is_tls = facts->lead == LEAD_TLS;
-	struct server_name *name;
+	const struct flow_key *key = key_in_map(&pkt->key);
+	struct server_name *name = NULL;
 
-	bpf_map_update_elem(&server_names, &pkt->key, &no_name, BPF_ANY);
-	name = bpf_map_lookup_elem(&server_names, &pkt->key);
+	if (key && !bpf_map_update_elem(&server_names, key, &no_name, BPF_ANY))
+		name = bpf_map_lookup_elem(&server_names, key);
 	if (!name) {
 		count(COUNTER_MAP_ERROR);
 		return;
@@ -236,20 +240,16 @@ static __always_inline void start_name(const struct packet *pkt, struct facts *f
 }
 
 /* The sample's bytes lie at `offset` in the stream. */
-__noinline int read_name(const struct packet *pkt, struct facts *facts, __u32 offset, __u32 sampled)
+static __always_inline void read_name(const struct packet *pkt, struct facts *facts, __u32 offset, __u32 sampled)
 {
-	struct server_name *name;
+	struct server_name *name = name_of(&pkt->key, facts);
 
-	if (!pkt || !facts)
-		return 0;
-	name = name_of(&pkt->key, facts);
 	if (!name || offset > HTTP_HEAD_BYTES) {
 		facts->reads_name = 0;
-		return 0;
+		return;
 	}
 	for (int i = 0; i < SAMPLE_BYTES / STEPS_PER_CALL; i++) {
 		if (!read_name_bytes(facts, name, offset, sampled))
 			break;
 	}
-	return 0;
 }

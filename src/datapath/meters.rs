@@ -25,18 +25,40 @@ pub struct LaneTotals {
     pub losses: u64,
 }
 
-/// Packets that took an unusual path.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Counters {
-    pub not_ip: u64,
-    pub link_control: u64,
-    pub malformed: u64,
-    pub flow_table_full: u64,
-    pub events_lost: u64,
-    pub lease_expired: u64,
-    pub foreign_stamp: u64,
-    pub map_error: u64,
+macro_rules! counters {
+    ($($field:ident: $number:ident,)*) => {
+        /// Packets that took an unusual path.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct Counters {
+            $(pub $field: u64,)*
+        }
+
+        impl Counters {
+            fn read(count: impl Fn(counter) -> u64) -> Self {
+                Self { $($field: count(counter::$number),)* }
+            }
+
+            fn since(&self, earlier: &Self) -> Self {
+                Self { $($field: self.$field.wrapping_sub(earlier.$field),)* }
+            }
+
+            pub fn by_name(&self) -> impl Iterator<Item = (&'static str, u64)> {
+                [$((stringify!($field), self.$field),)*].into_iter()
+            }
+        }
+    };
+}
+
+counters! {
+    not_ip: COUNTER_NOT_IP,
+    link_control: COUNTER_LINK_CONTROL,
+    malformed: COUNTER_MALFORMED,
+    flow_table_full: COUNTER_FLOW_TABLE_FULL,
+    events_lost: COUNTER_EVENTS_LOST,
+    lease_expired: COUNTER_LEASE_EXPIRED,
+    foreign_stamp: COUNTER_FOREIGN_STAMP,
+    map_error: COUNTER_MAP_ERROR,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -83,19 +105,14 @@ impl Meters {
             })
         };
         let count = |which: counter| cpus.iter().map(|cpu| cpu.counters[which.0 as usize]).sum();
-        Ok(Totals {
-            lanes: PerDirection::from_fn(lanes),
-            counters: Counters {
-                not_ip: count(counter::COUNTER_NOT_IP),
-                link_control: count(counter::COUNTER_LINK_CONTROL),
-                malformed: count(counter::COUNTER_MALFORMED),
-                flow_table_full: count(counter::COUNTER_FLOW_TABLE_FULL),
-                events_lost: count(counter::COUNTER_EVENTS_LOST),
-                lease_expired: count(counter::COUNTER_LEASE_EXPIRED),
-                foreign_stamp: count(counter::COUNTER_FOREIGN_STAMP),
-                map_error: count(counter::COUNTER_MAP_ERROR),
-            },
-        })
+        Ok(Totals { lanes: PerDirection::from_fn(lanes), counters: Counters::read(count) })
+    }
+}
+
+impl Totals {
+    pub fn since(&self, earlier: &Self) -> Self {
+        let way = |way| PerLane::from_fn(|lane| self.lanes[way][lane].since(&earlier.lanes[way][lane]));
+        Self { lanes: PerDirection::from_fn(way), counters: self.counters.since(&earlier.counters) }
     }
 }
 

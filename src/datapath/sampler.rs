@@ -46,10 +46,7 @@ impl Sampler {
             totals.lanes.egress[lane].dropped += classes[lane].drops;
         }
         let earlier = std::mem::replace(&mut self.totals, totals);
-        let new = PerDirection::from_fn(|way| {
-            PerLane::from_fn(|lane| totals.lanes[way][lane].since(&earlier.lanes[way][lane]))
-        });
-
+        let new = totals.since(&earlier).lanes;
         let mut samples = PerDirection::from_fn(|way| Sample {
             now,
             burst: programs.schedules.latest_burst(way),

@@ -1,6 +1,7 @@
 //! The programs, loaded but attached to nothing.
 
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use viplane::control::{Controller, Plan, Sample, Settings, Time};
@@ -19,14 +20,56 @@ pub const HOOKS: [Hook; 3] = [Hook::Egress, Hook::Ingress, Hook::Xdp];
 pub const LINK: Rate = Rate::mbit(1000);
 pub const MS: Duration = Duration::from_millis(1);
 
-pub struct Rig {
+/// A multiple of the epoch of flight.h, and longer than anything is remembered.
+const BETWEEN_TESTS_NS: u64 = 1 << 42;
+
+/// An emulator takes seconds to verify the programs, so a test that is done hands them on.
+static SPARE: Mutex<Vec<(Loaded, Time)>> = Mutex::new(Vec::new());
+
+pub struct Loaded {
     pub programs: Programs,
     pub tables: Tables,
+    rules: RuleMaps,
+    shaper: ShaperKind,
+}
+
+pub struct Rig {
+    loaded: Option<Loaded>,
     /// Published again whenever the clock moves, as the daemon would.
     pub plans: PerDirection<Plan>,
     pub now: Time,
     pub editions: Editions,
-    rules: RuleMaps,
+    counted_before: Totals,
+}
+
+impl Loaded {
+    fn new(shaper: ShaperKind) -> Self {
+        let options = LoadOptions {
+            ifindex: 1,
+            shaper,
+            has_ethernet: true,
+            with_xdp: true,
+            negotiates_ecn: true,
+            manual_clock: true,
+            flow_table_pin: None,
+        };
+        let (programs, tables) = Programs::load(&options, None).expect("these tests need root");
+        Self { rules: tables.rules().unwrap(), programs, tables, shaper }
+    }
+}
+
+impl std::ops::Deref for Rig {
+    type Target = Loaded;
+
+    fn deref(&self) -> &Loaded {
+        self.loaded.as_ref().unwrap()
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        SPARE.lock().unwrap().extend(self.loaded.take().map(|loaded| (loaded, self.now)));
+    }
 }
 
 pub struct Sent {
@@ -39,20 +82,20 @@ pub struct Sent {
 
 impl Rig {
     pub fn new(shaper: ShaperKind, config: &str) -> Self {
-        let options = LoadOptions {
-            ifindex: 1,
-            shaper,
-            has_ethernet: true,
-            with_xdp: true,
-            negotiates_ecn: true,
-            manual_clock: true,
-            flow_table_pin: None,
+        let spare = SPARE.lock().unwrap().extract_if(.., |spare| spare.0.shaper == shaper).next();
+        let (loaded, used_until) = spare.unwrap_or_else(|| (Loaded::new(shaper), Time::default()));
+        let round = used_until.nanos() / BETWEEN_TESTS_NS + 2;
+        let now = Time::from_nanos(round * BETWEEN_TESTS_NS + 100_000_000_000);
+        loaded.tables.flows().unwrap().sweep(now, drop).unwrap();
+        let ring = loaded.tables.events().unwrap();
+        while !ring.poll(Duration::ZERO).unwrap().is_empty() {}
+        let mut rig = Self {
+            counted_before: loaded.programs.totals().unwrap(),
+            loaded: Some(loaded),
+            plans: PerDirection::default(),
+            now,
+            editions: Editions::new(0, Default::default()),
         };
-        let (programs, tables) = Programs::load(&options, None).expect("these tests need root");
-        let (rules, now) = (tables.rules().unwrap(), Time::from_nanos(100_000_000_000));
-        let editions = Editions::new(0, Default::default());
-        let mut rig =
-            Self { programs, tables, plans: PerDirection::default(), now, editions, rules };
         rig.configure(config);
         rig
     }
@@ -60,8 +103,9 @@ impl Rig {
     /// The link is `LINK` unless the config says otherwise.
     pub fn configure(&mut self, config: &str) {
         let config = Config::parse(Path::new("test.toml"), config).unwrap();
-        self.editions.add(self.rules.next_generation(), config.classifier.clone().into());
-        self.rules.install(&config.classifier).unwrap();
+        let rules = &mut self.loaded.as_mut().unwrap().rules;
+        self.editions.add(rules.next_generation(), config.classifier.clone().into());
+        rules.install(&config.classifier).unwrap();
         let link_rate = config.link_rate.or(Some(LINK));
         let mut controllers = PerDirection::from_fn(|direction| {
             let Config { lanes, tunables, .. } = config;
@@ -77,7 +121,10 @@ impl Rig {
         let fallback = PerDirection::from_fn(|way| controllers[way].fallback());
         self.programs.schedules.set_fallback(&fallback, link_rate);
         let sample = Sample { now: self.now, ..Sample::default() };
-        self.plans = PerDirection::from_fn(|way| controllers[way].step(&sample).plan);
+        self.plans = PerDirection::from_fn(|way| Plan {
+            seen_burst_start: self.programs.schedules.latest_burst(way).map(|burst| burst.start).unwrap_or_default(),
+            ..controllers[way].step(&sample).plan
+        });
         self.advance(Duration::ZERO);
     }
 
@@ -112,7 +159,7 @@ impl Rig {
     }
 
     pub fn totals(&self) -> Totals {
-        self.programs.totals().unwrap()
+        self.programs.totals().unwrap().since(&self.counted_before)
     }
 
     /// The flow with this port at the node's end.

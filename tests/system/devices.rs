@@ -132,8 +132,6 @@ fn open_tun(name: &str) -> anyhow::Result<File> {
 #[test]
 fn a_device_with_no_ethernet_header_is_classified_both_ways() {
     let rig = Rig::new();
-    // Where it is a module, this loads it and so makes its device file.
-    let _ = run_lines(&rig.node, "ip link add probe type tun");
     rig.node.netns.set_sysctl("ipv6/conf/default/disable_ipv6", "1").unwrap();
     let mut tun = rig.node.netns.enter(|| open_tun("t0")).unwrap();
     rig.run("ip link set t0 up\nip address add 10.79.0.1/24 dev t0");

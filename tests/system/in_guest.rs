@@ -32,6 +32,7 @@ fn the_kernels_nfs_is_bulk_from_its_first_call() {
         }
         for (file, value) in [
             ("versions", "-3 +4".into()),
+            ("nfsv4gracetime", "10".into()),
             ("portlist", format!("tcp {PORT}")),
             ("threads", "1".into()),
         ] {
