@@ -100,7 +100,10 @@ impl<C: Case> Args<C> {
             let setting = Setting { in_guest, congestion: congestion.clone().leak() };
             for case in self.cases(in_guest) {
                 for (figure, value) in case.run(setting)? {
-                    done((Label { lab: lab.into(), congestion: congestion.clone(), figure }, value));
+                    done((
+                        Label { lab: lab.into(), congestion: congestion.clone(), figure },
+                        value,
+                    ));
                 }
             }
         }

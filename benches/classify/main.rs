@@ -71,7 +71,8 @@ fn started_first(setting: Setting) -> Result<Figures> {
 /// From the request, so the time to compile and write the rules counts.
 fn rule_change(rig: &Rig, rules: u32) -> Result<Figures> {
     let rule = |number| format!("[[rule]]\nlane = 'bulk'\nport = 9\npeer = 'fd00::{number:x}'\n");
-    let mut daemon = rig.viplane(&rig.node, Some(rig.rate), &(0..rules).map(rule).collect::<String>())?;
+    let mut daemon =
+        rig.viplane(&rig.node, Some(rig.rate), &(0..rules).map(rule).collect::<String>())?;
     let _busy = Transfer::start(&rig.node, &rig.storage, 1001, 1)?;
     let _silent = [rig.node.connect(&rig.storage, 1002)?, rig.node.connect(&rig.storage, 1003)?];
     let mut figures = Vec::new();
@@ -91,6 +92,7 @@ fn time_to_follow(daemon: &mut Daemon, mut rule: Value) -> Result<f64> {
     rule["lane"] = "vip".into();
     let asked = SystemTime::now();
     let name = daemon.ask(json!({ "request": "rule_add", "rule": rule }))?["name"].take();
-    let moved = daemon.wait_for(|event| event["type"] == "flow_classified" && event["rule"] == name)?;
+    let moved =
+        daemon.wait_for(|event| event["type"] == "flow_classified" && event["rule"] == name)?;
     millis_until(&moved, asked)
 }

@@ -94,8 +94,8 @@ static __always_inline int read_gloo(const struct gloo_preamble *op, __u32 paylo
 	bool fits;
 
 	barrier_var(prefix);
-	if (op->offset || op->remote_offset || op->length > GLOO_MAX_LENGTH || prefix > GLOO_MAX_SLOT_PREFIX ||
-	    (prefix && (op->slot & GLOO_SLOT_UNUSED_BITS)))
+	if (op->offset || op->remote_offset || op->length > GLOO_MAX_LENGTH ||
+	    prefix > GLOO_MAX_SLOT_PREFIX || (prefix && (op->slot & GLOO_SLOT_UNUSED_BITS)))
 		return -1;
 
 	if (op->opcode == GLOO_SEND_READY || op->opcode == GLOO_RECV_READY)
@@ -134,7 +134,8 @@ static __always_inline bool fits_roce(const struct roce_header *header, const st
 {
 	return (pkt->key.remote_port == ROCE_PORT || pkt->key.local_port == ROCE_PORT) &&
 	       pkt->payload_len >= sizeof(*header) + ROCE_CRC_BYTES && !(pkt->payload_len % 4) &&
-	       !(header->flags_and_version & 0x0f) && (bpf_ntohs(header->partition) & ROCE_DEFAULT_PARTITION) == ROCE_DEFAULT_PARTITION &&
+	       !(header->flags_and_version & 0x0f) &&
+	       (bpf_ntohs(header->partition) & ROCE_DEFAULT_PARTITION) == ROCE_DEFAULT_PARTITION &&
 	       !(header->congestion_and_reserved & 0x3f) && !(header->ack_and_reserved & 0x7f);
 }
 

@@ -16,7 +16,8 @@ struct scratch {
 
 DEFINE_MAP(scratch, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct scratch, 1, 0);
 
-/* Linux 6.1 takes no global function's argument as a map's key or value, and the stack is scarce. */
+/* Linux 6.1 takes no global function's argument as a map's key or value, and the stack is scarce.
+ */
 static __always_inline const struct flow_key *key_in_map(const struct flow_key *key)
 {
 	struct scratch *cpu = array_at(&scratch, 0);

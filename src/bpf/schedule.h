@@ -180,6 +180,15 @@ static __always_inline __u64 hold_until(struct account link, __u64 now)
 	return max_u64(now, min_u64(end + rest, now + link.schedule->max_hold_ns));
 }
 
+/* Whether the burst in progress is as long as was expected, and will be over `within` this time. */
+static __always_inline int is_ending(struct account link, __u64 now, __u64 within)
+{
+	__u64 expected = link.schedule->expected_burst_ns;
+
+	return expected && burst_is_live(link, now) && hold_until(link, now) <= now + within &&
+	       READ_ONCE(link.budget->burst_busy_ns) < expected + link.schedule->quiet_ns;
+}
+
 /* Whether a burst has the link, or is about to. A floor that is due is served regardless. */
 static __always_inline int must_yield(struct account link, const struct schedule *lane, __u64 now)
 {

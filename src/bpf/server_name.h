@@ -240,7 +240,8 @@ static __always_inline void start_name(const struct packet *pkt, struct facts *f
 }
 
 /* The sample's bytes lie at `offset` in the stream. */
-static __always_inline void read_name(const struct packet *pkt, struct facts *facts, __u32 offset, __u32 sampled)
+static __always_inline void read_name(const struct packet *pkt, struct facts *facts, __u32 offset,
+				      __u32 sampled)
 {
 	struct server_name *name = name_of(&pkt->key, facts);
 

@@ -87,6 +87,9 @@ __noinline int finish_timing(struct stream *stream, enum direction dir, enum lan
 		return 0;
 	verdict = end_round_trip(&stream->flight, lane.schedule, trip);
 	meter->yields += verdict.yielded;
+	/* The queue was our own burst's, and that has come whole. The job may be waiting for us. */
+	if (dir == DIR_INGRESS && !stream->flight.congested && is_ending(link, trip->now_ns, 0))
+		stream->flight.wary = false;
 
 	/* A lone segment's ACK may be delayed. */
 	if (held || !verdict.tells_queue || trip->delivered_bytes <= 2 * DATA_PAYLOAD_BYTES)

@@ -47,6 +47,14 @@ static __always_inline bool yields_to_burst(struct account lane, enum direction 
 	       must_yield(link, lane.schedule, now);
 }
 
+/* A turn in the siding that outlasts the burst would leave the link idle. */
+static __always_inline bool outlasts_arriving_burst(__u64 now, __u64 turn)
+{
+	struct account link;
+
+	return open_account(&link, DIR_INGRESS, BUDGET_LINK, now) && is_ending(link, now, turn);
+}
+
 /* `dir` is that of the stream which this packet acknowledges. */
 __noinline int steer(struct __sk_buff *skb, const struct packet *pkt, struct flow *flow,
 		     enum direction dir, __u64 now)
@@ -119,6 +127,9 @@ __noinline int take_siding(struct flow *flow, const struct packet *pkt, __u64 no
 	    !((dir == DIR_INGRESS || stream->flight.wary) && yields_to_burst(lane, dir, now)))
 		return 0;
 
+	if (dir == DIR_INGRESS &&
+	    outlasts_arriving_burst(now, span_ns(siding.schedule->cost, &req)))
+		return 0;
 	*until = enter_siding(siding, &req);
 	if (*until) {
 		stream->flight.in_siding = true;

@@ -86,6 +86,11 @@ impl Controller {
         &mut self.settings
     }
 
+    /// That of the last step.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
     /// The stated rate, else the estimate.
     pub fn link_rate(&self) -> Option<Rate> {
         self.settings.link_rate.or(self.capacity.peak())

@@ -111,7 +111,8 @@ impl Meters {
 
 impl Totals {
     pub fn since(&self, earlier: &Self) -> Self {
-        let way = |way| PerLane::from_fn(|lane| self.lanes[way][lane].since(&earlier.lanes[way][lane]));
+        let way =
+            |way| PerLane::from_fn(|lane| self.lanes[way][lane].since(&earlier.lanes[way][lane]));
         Self { lanes: PerDirection::from_fn(way), counters: self.counters.since(&earlier.counters) }
     }
 }

@@ -49,7 +49,10 @@ fn a_light_connection_to_storage_does_not_wait_behind_a_checkpoint() {
         sleep(SECOND);
         let request = Spread::of(requests.finish().unwrap()).unwrap();
         let queue = daemon.status().unwrap()["devices"][0]["egress"]["bulk"]["delay_ms"].as_f64();
-        assert!(request.p95_ms < 1.0 && queue > Some(5.0), "{shaper}: {request:?} beside {queue:?}");
+        assert!(
+            request.p95_ms < 1.0 && queue > Some(5.0),
+            "{shaper}: {request:?} beside {queue:?}"
+        );
     }
 }
 
@@ -67,6 +70,7 @@ fn stamps_protect_a_collective_in_every_scenario() {
         median(SECOND);
         let mut meter = stage.meter().unwrap();
         let (times_idle, link_use) = (median(SECOND) / idle, meter.link_use().unwrap());
+        eprintln!("{scenario:?}: {times_idle:.3} at {link_use:.3}");
         // The benchmark has the targets. With no control the job takes several times as long, and
         // alone it uses about half of the link at most.
         let (slowest, least) = if scenario == Scenario::Egress { (1.1, 0.9) } else { (1.5, 0.7) };

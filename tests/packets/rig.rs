@@ -122,7 +122,12 @@ impl Rig {
         self.programs.schedules.set_fallback(&fallback, link_rate);
         let sample = Sample { now: self.now, ..Sample::default() };
         self.plans = PerDirection::from_fn(|way| Plan {
-            seen_burst_start: self.programs.schedules.latest_burst(way).map(|burst| burst.start).unwrap_or_default(),
+            seen_burst_start: self
+                .programs
+                .schedules
+                .latest_burst(way)
+                .map(|burst| burst.start)
+                .unwrap_or_default(),
             ..controllers[way].step(&sample).plan
         });
         self.advance(Duration::ZERO);

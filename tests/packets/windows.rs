@@ -7,7 +7,7 @@ use viplane::datapath::{LEASE, LaneTotals, ShaperKind};
 use viplane::policy::Direction::{self, Egress, Ingress};
 
 use crate::frame::{ACK, ECE, ETHERNET_BYTES, Frame, SYN};
-use crate::rig::{MS, Rig, Sent};
+use crate::rig::{LINK, MS, Rig, Sent};
 
 const SCALE: u8 = 2;
 const OFFERED: u32 = 10_000 << SCALE;
@@ -183,5 +183,19 @@ fn a_signed_or_observed_connection_keeps_its_window() {
         for way in [Egress, Ingress] {
             assert_eq!(Connection::open(way, shaper, signed).trips(6, MS * 5, NO_QUEUE), OFFERED);
         }
+    }
+}
+
+#[test]
+fn a_read_leaves_the_siding_before_a_burst_ends() {
+    for (expected_ms, waits) in [(30, true), (2, false)] {
+        let mut read = Connection::open(Ingress, ShaperKind::Edt, false);
+        read.rig.plans.ingress.expected_burst_bytes = LINK.bytes_in(MS * expected_ms);
+        read.rig.advance(MS);
+        let tensor = Frame::to("10.1.0.3:1").carrying(vec![1; 1400]).reversed();
+        (0..10).for_each(|_| drop(read.rig.receive(&tensor)));
+        let waited =
+            (0..8).any(|_| read.trips(1, NO_QUEUE, NO_QUEUE) > 0 && !read.last_ack.is_zero());
+        assert_eq!(waited, waits, "with {expected_ms} ms to go");
     }
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use viplane::control::{Controller, Time};
-use viplane::policy::{LaneSettings, Lanes, PerLane, Rate, RateSpec};
+use viplane::datapath::intf;
+use viplane::datapath::native::NativeShaper;
+use viplane::policy::{Lane, LaneSettings, Lanes, PerLane, Rate, RateSpec};
 
 use crate::simulator::{Job, Score, Simulator, settings};
 
@@ -120,4 +122,48 @@ fn forecasting_empties_the_queue_before_a_regular_burst() {
     };
     let (with, without) = (slowdown(true), slowdown(false));
     assert!(with < 1.02 && without > with + 0.03, "{with} with, {without} without");
+}
+
+#[test]
+fn marking_begins_earlier_just_before_a_forecast_burst() {
+    let rate = Rate::mbit(1000);
+    let mut link =
+        simulator(Some(rate), rate, LaneSettings::default(), Some(job(rate, 10, 50, 0.0, true)), 8);
+    link.run(1.5);
+    let mut thresholds = std::collections::BTreeMap::new();
+    for _ in 0..300 {
+        link.run(0.001);
+        let plan = link.controller.plan();
+        let is_near = plan.windows.first().map(|next| next.start - link.now);
+        let side = is_near
+            .filter(|left| !(3..9).contains(&left.as_millis()))
+            .map(|left| left.as_millis() < 3);
+        thresholds.extend(
+            side.map(|is_near| ((is_near, plan.lanes.bulk.mark_after.unwrap().as_micros()), ())),
+        );
+    }
+    assert_eq!(thresholds.into_keys().collect::<Vec<_>>(), [(false, 2000), (true, 500)]);
+}
+
+#[test]
+fn a_standard_flow_outweighs_a_bulk_one_at_a_shared_queue() {
+    let settled_window = |weight| {
+        let mut plan = Controller::new(settings(Some(Rate::mbit(1000)), Lanes::default()))
+            .step(&Default::default())
+            .plan;
+        plan.lanes.bulk.steering = plan.lanes[weight].steering;
+        let (mut shaper, mut flight) = (NativeShaper::default(), intf::flight::default());
+        shaper.follow(&plan);
+        for total_ns in [50_000].into_iter().chain([850_000; 100]) {
+            let trip = intf::round_trip {
+                now_ns: 1,
+                total_ns,
+                delivered_bytes: 1 << 20,
+                ..Default::default()
+            };
+            shaper.end_round_trip(&mut flight, &trip);
+        }
+        f64::from(flight.window_bytes)
+    };
+    assert!((7.9..8.1).contains(&(settled_window(Lane::Standard) / settled_window(Lane::Bulk))));
 }

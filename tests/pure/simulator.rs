@@ -67,7 +67,7 @@ pub struct Simulator {
     pub rate: Rate,
     pub job: Option<Job>,
     shaper: NativeShaper,
-    now: Time,
+    pub now: Time,
     events: BinaryHeap<Reverse<(Time, Event)>>,
     link_free: Time,
     flows: Vec<Flow>,

@@ -134,7 +134,8 @@ fn open_mpi([node, peer]: [&Host; 2], folder: &Path) -> Result<Vec<Process>> {
 fn ucx([node, peer]: [&Host; 2], _: &Path) -> Result<Vec<Process>> {
     let perftest = |host: &Host, arguments: &[&str]| {
         // UCX looks for its devices in sysfs.
-        let script = format!("mount -t sysfs sysfs /sys; exec stdbuf -oL ucx_perftest -p {PORT} $*");
+        let script =
+            format!("mount -t sysfs sysfs /sys; exec stdbuf -oL ucx_perftest -p {PORT} $*");
         let mut command = host.netns.command("unshare");
         command.args(["--mount", "sh", "-ec", &script, "sh"]).args(arguments);
         Process::start(command.env("UCX_TLS", "tcp").env("UCX_NET_DEVICES", IFACE))
