@@ -81,7 +81,7 @@ fn rule_change(rig: &Rig, rules: u32) -> Result<Figures> {
         ("a silent flow", json!({ "port": 1002 })),
         ("a silent flow, by its user", json!({ "port": 1003, "user": 0 })),
     ] {
-        sleep(Duration::from_millis(200));
+        sleep(Duration::from_millis(500));
         let name = format!("{rules} rules: ms from a new rule to {flow}, 100 or less");
         figures.push((name, time_to_follow(&mut daemon, rule)?));
     }

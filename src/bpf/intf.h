@@ -373,6 +373,7 @@ struct port_key {
 };
 
 struct rule_match {
+	/* Its index less the number of rules, which a rule added at the head does not change. */
 	__u32 rule;
 	__u32 lane;
 };
@@ -401,6 +402,8 @@ struct ruleset {
 	__u8 trust_names_owners;
 	__u8 trust_names_peers;
 	__u32 signature_stamp;
+	__u32 rule_count;
+	__u32 pad;
 	struct stack_lane stacks[MAX_STACKS];
 	struct stack_port ports[MAX_STACK_PORTS];
 	__u32 signature_stacks[MAX_SIGNATURES];

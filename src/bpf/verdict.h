@@ -34,10 +34,11 @@ __noinline int report(const struct flow_key *key, const struct flow *flow, enum 
 /* A tunnel's peer and port count for the flows in it. */
 __noinline int match_tables(const struct flow_key *key, struct facts *facts, __u32 generation)
 {
+	const struct ruleset *set = array_at(&rulesets, generation & 1);
 	struct rule_match match = {};
 	struct tags tags;
 
-	if (!key || !facts)
+	if (!key || !facts || !set)
 		return 0;
 	tags = (struct tags){ generation, facts->mark, dscp_of(facts) };
 	match_rules(key, &tags, &match);
@@ -49,7 +50,7 @@ __noinline int match_tables(const struct flow_key *key, struct facts *facts, __u
 		match_rules(&outer, &tags, &match);
 	}
 	facts->table_lane = match.lane;
-	facts->table_rule = match.rule;
+	facts->table_rule = match.rule ? match.rule + set->rule_count + 1 : 0;
 	return 0;
 }
 

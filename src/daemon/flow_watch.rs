@@ -84,11 +84,14 @@ pub fn answer_questions(service: &Service, questions: &Receiver<Flow>) {
 
 /// Sweeps the table, ends live rules, and moves silent flows when the rules have `changed`.
 pub fn keep_house(service: &Service, changed: &Receiver<()>) {
-    let mut next_sweep = Instant::now();
+    let (mut next_sweep, mut is_ready) = (Instant::now(), false);
     repeat(service, || {
         let next_expiry = service.rulebook.now().live.next_expiry();
         if changed.recv_deadline(next_sweep.min(next_expiry.unwrap_or(next_sweep))).is_ok() {
             service.flows.follow_rules(&service.rulebook.now().editions)?;
+            is_ready = false;
+        } else if !std::mem::replace(&mut is_ready, true) {
+            service.rulebook.get_ready_for_a_change()?;
         }
         let started = Instant::now();
         if next_expiry.is_some_and(|expiry| expiry <= started) {

@@ -39,6 +39,10 @@ impl Rulebook {
         locked(&self.published).clone()
     }
 
+    pub fn get_ready_for_a_change(&self) -> Result<()> {
+        locked(&self.maps).fill_spare(self.now().editions.latest().1)
+    }
+
     /// `edit` works on copies. It returns `None` if there is nothing to change.
     pub fn change<T>(
         &self,

@@ -16,6 +16,7 @@ impl Rulesets {
     pub fn write(&self, bank: usize, classifier: &Classifier) {
         let Classifier { rules, stacks, trust } = classifier;
         let mut set = intf::ruleset {
+            rule_count: rules.rules.len() as u32,
             selector_count: rules.selectors.len() as u8,
             rules_name_owners: rules.rules.iter().any(Rule::names_owner).into(),
             trust_names_owners: trust.names_owners().into(),

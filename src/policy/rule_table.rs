@@ -78,16 +78,21 @@ impl RuleTable {
         let mut scopes: BTreeMap<Scope, (u32, usize)> = BTreeMap::new();
         let mut own: BTreeMap<PortPrefix, usize> = BTreeMap::new();
         let mut selectors = Vec::new();
+        // From the last rule, so that one added at the head leaves the other entries as they are.
+        for (index, rule) in rules.iter().enumerate().rev().filter(|(_, rule)| !rule.names_owner())
+        {
+            for scope in scopes_of(rule) {
+                let next = scopes.len() as u32 + 1;
+                scopes.entry(scope).or_insert((next, index)).1 = index;
+            }
+        }
         for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| !rule.names_owner()) {
             let too_many = || {
                 let problem = format!("the rules need more than {MAX_RULE_ENTRIES} table entries");
                 (index, problem + ": use wider prefixes and port ranges")
             };
             let all_tags = tags_of(rule, &mut selectors).map_err(|problem| (index, problem))?;
-            let any = rule.peer.is_empty().then_some(Scope::Any);
-            for scope in rule.peer.iter().map(|peer| Scope::Peer(peer.0)).chain(any) {
-                let next = scopes.len() as u32 + 1;
-                let (id, _) = *scopes.entry(scope).or_insert((next, index));
+            for (id, _) in scopes_of(rule).map(|scope| scopes[&scope]) {
                 for prefix in all_tags.iter().flat_map(|&tags| port_prefixes(rule, id, tags)) {
                     own.entry(prefix).or_insert(index);
                     if own.len() >= MAX_RULE_ENTRIES {
@@ -97,11 +102,25 @@ impl RuleTable {
             }
         }
 
-        let earliest = |prefix: PortPrefix| {
-            (0..=prefix.len).filter_map(|len| own.get(&prefix.shortened(len)).copied()).min()
-        };
-        let ports = own.keys().filter_map(|&prefix| Some((prefix, earliest(prefix)?))).collect();
-        Ok(Self { peers: peer_table(&scopes)?, ports, selectors, rules })
+        inherit_earlier_rules(&mut own);
+        Ok(Self { peers: peer_table(&scopes)?, ports: own, selectors, rules })
+    }
+}
+
+fn scopes_of(rule: &Rule) -> impl Iterator<Item = Scope> {
+    rule.peer
+        .iter()
+        .map(|peer| Scope::Peer(peer.0))
+        .chain(rule.peer.is_empty().then_some(Scope::Any))
+}
+
+/// In this order, a prefix comes just before those that it contains.
+fn inherit_earlier_rules(ports: &mut BTreeMap<PortPrefix, usize>) {
+    let mut containing: Vec<(PortPrefix, usize)> = Vec::new();
+    for (&prefix, rule) in ports {
+        while containing.pop_if(|(wider, _)| prefix.shortened(wider.len) != *wider).is_some() {}
+        *rule = containing.last().map_or(*rule, |&(_, wider)| wider.min(*rule));
+        containing.push((prefix, *rule));
     }
 }
 
