@@ -12,7 +12,9 @@ pub mod control;
 mod daemon;
 #[doc(hidden)]
 pub mod datapath;
+mod doctor;
 mod failure;
+mod history;
 #[doc(hidden)]
 pub mod host;
 #[doc(hidden)]
@@ -23,3 +25,4 @@ pub mod policy;
 mod replay;
 #[doc(hidden)]
 pub mod report;
+mod trial;

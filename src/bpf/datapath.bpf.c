@@ -117,6 +117,7 @@ int viplane_egress(struct __sk_buff *skb)
 	struct packet pkt = {};
 	struct flow *flow;
 	enum lane lane;
+	bool paused;
 	__u64 now;
 
 	if (!cpu || !parse_sent(skb, &pkt)) {
@@ -132,7 +133,11 @@ int viplane_egress(struct __sk_buff *skb)
 	meter = lane_meter(cpu, DIR_EGRESS, lane);
 
 	departure.due_ns = now;
-	if (shaper != SHAPER_NONE && !shape(skb, &pkt, flow, meter, now, &departure)) {
+	paused = shaper != SHAPER_NONE && is_paused(now);
+	if (paused) {
+		let_through(skb, now);
+		meter->unshaped_bytes += pkt.wire_bytes;
+	} else if (shaper != SHAPER_NONE && !shape(skb, &pkt, flow, meter, now, &departure)) {
 		meter->dropped++;
 		return TC_DROP;
 	}
@@ -142,7 +147,7 @@ int viplane_egress(struct __sk_buff *skb)
 		__u32 old_edge = flow->streams[DIR_INGRESS].edge_seq;
 
 		learn_connection(skb, &pkt, flow, DIR_EGRESS);
-		if (ecn_netns_cookie)
+		if (ecn_netns_cookie && !paused)
 			make_syn_plain(skb, &pkt);
 		steer(skb, &pkt, flow, DIR_INGRESS, now);
 		track_sent(flow, &pkt, &departure, old_edge);
@@ -175,7 +180,7 @@ int viplane_answer(struct __sk_buff *skb)
 SEC("sockops")
 int viplane_connect(struct bpf_sock_ops *ops)
 {
-	if (should_ask_for_ecn(ops))
+	if (should_ask_for_ecn(ops) && !is_paused(read_clock()))
 		ops->reply = 1;
 	return 1;
 }

@@ -142,6 +142,13 @@ struct switches {
 	__u64 manual_clock_ns;
 };
 
+/* `viplane pause` of any release writes this through its pin, so its layout never changes. */
+struct off_switch {
+	__u64 paused;
+	/* A pause that ends by itself. */
+	__u64 rests_until_ns;
+};
+
 /* ---- Flows ---- */
 
 /* IPv4 addresses are mapped into IPv6. Ports are in host order, and 0 where there are none. */
@@ -504,6 +511,8 @@ struct budget {
 struct lane_meter {
 	__u64 packets;
 	__u64 bytes;
+	/* The part of them that left during a pause. */
+	__u64 unshaped_bytes;
 	/* TCP payload that the receiver acknowledged. */
 	__u64 acked_bytes;
 	/* Sums over the packets: all the delay that we added, and the part spent behind others. */

@@ -93,6 +93,15 @@ static __always_inline void choose_class(struct __sk_buff *skb, enum htb_class c
 	skb->priority = QDISC_MAJOR << 16 | class;
 }
 
+/* Our fq stays during a pause, and would still drop a packet with a foreign stamp. */
+static __always_inline void let_through(struct __sk_buff *skb, __u64 now)
+{
+	if (shaper == SHAPER_HTB)
+		choose_class(skb, HTB_DIRECT);
+	else
+		stamp(skb, NULL, now, now);
+}
+
 /* Global, so that the verifier walks the arithmetic once. */
 __noinline int place_packet(enum direction dir, enum lane id, const struct request *req,
 			    struct placement *out)

@@ -53,6 +53,7 @@ struct {
 
 /* Shared by all devices. The daemon sweeps `flows`; an LRU would evict idle vip flows. */
 DEFINE_MAP(flows, BPF_MAP_TYPE_HASH, struct flow_key, struct flow, MAX_FLOWS, 0);
+DEFINE_MAP(off_switch, BPF_MAP_TYPE_ARRAY, __u32, struct off_switch, 1, BPF_F_MMAPABLE);
 DEFINE_MAP(shared, BPF_MAP_TYPE_ARRAY, __u32, struct shared, 1, BPF_F_MMAPABLE);
 DEFINE_MAP(rule_peers, BPF_MAP_TYPE_LPM_TRIE, struct peer_key, struct scopes,
 	   MAX_RULE_ENTRIES + MAX_TRUSTED_PEERS, BPF_F_NO_PREALLOC);
@@ -89,6 +90,13 @@ static __always_inline __u64 read_clock(void)
 	const struct switches *set = has_manual_clock ? array_at(&switches, 0) : NULL;
 
 	return set ? set->manual_clock_ns : bpf_ktime_get_ns();
+}
+
+static __always_inline bool is_paused(__u64 now)
+{
+	const struct off_switch *off = array_at(&off_switch, 0);
+
+	return off && (READ_ONCE(off->paused) || now < READ_ONCE(off->rests_until_ns));
 }
 
 static __always_inline bool xdp_classifies(void)

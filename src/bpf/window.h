@@ -71,7 +71,8 @@ __noinline int steer(struct __sk_buff *skb, const struct packet *pkt, struct flo
 	stream = &flow->streams[dir];
 	if (!stream->knows_scale || !open_account(&lane, dir, flow->facts.lane, now))
 		return 0;
-	if (lane.schedule->flow_least_bytes && is_steerable(flow, stream) && !is_light(flow))
+	if (lane.schedule->flow_least_bytes && is_steerable(flow, stream) && !is_light(flow) &&
+	    !is_paused(now))
 		allowed = allowed_flight(&stream->flight, lane.schedule, now,
 					 yields_to_burst(lane, dir, now));
 

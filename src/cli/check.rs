@@ -19,7 +19,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let file = self.file.or(self.config).context("no file was named")?;
-        let config = Config::load(&file)
+        let config = Config::load(&file, true)
             .and_then(|config| config.check_lanes(config.link_rate).map(|()| config))
             .map_err(|error| Kind::Config.error(error))?;
         tell(format_args!(

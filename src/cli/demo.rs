@@ -1,18 +1,15 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{PageFile, print, tell};
+use super::{PageFile, interruption, show, tell};
 use crate::host::privilege::{self, Capability};
 use crate::lab::Scenario;
 use crate::lab::demo::Demo;
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +30,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         privilege::require("demo", &[Capability::SysAdmin, Capability::NetAdmin])?;
-        ctrlc::set_handler(|| INTERRUPTED.store(true, Relaxed))?;
+        let interrupted = interruption()?;
         let page = self.report.as_deref().map(PageFile::prepare).transpose()?;
         let chosen = |scenario: &Scenario| self.all || self.scenario.contains(scenario);
         let demo = Demo::new(Scenario::ALL.into_iter().filter(chosen).collect());
@@ -51,16 +48,12 @@ impl Args {
                 bar.set_message(message);
             }
             bar.set_position(started.elapsed().min(total).as_millis() as u64);
-            !INTERRUPTED.load(Relaxed)
+            !interrupted.load(Relaxed)
         });
         bar.finish_and_clear();
 
         let comparison = comparison?;
-        if self.json {
-            print(format_args!("{}\n", serde_json::to_string(&comparison)?))?;
-        } else {
-            print(&comparison)?;
-        }
+        show(&comparison, self.json)?;
         page.map_or(Ok(()), |page| page.write(&comparison.recording))
     }
 }

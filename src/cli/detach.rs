@@ -1,8 +1,9 @@
 use anyhow::Result;
 
 use super::{RunDirArg, tell};
+use crate::datapath::neighbours;
 use crate::host::privilege::{self, Capability};
-use crate::host::{Change, Device, DeviceLock, Journal, Netlink, RunDir, bpffs};
+use crate::host::{Change, Device, DeviceLock, Journal, Netlink, RunDir, Selection, bpffs, files};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,14 +15,24 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(mut self) -> Result<()> {
+    pub fn run(self) -> Result<()> {
         let mut netlink = Netlink::open()?;
-        self.iface.sort();
-        self.iface.dedup();
-        let named = self.iface.iter().map(|name| Device::named(&mut netlink, name));
-        let devices = named.collect::<Result<Vec<_>>>()?;
+        let all = Device::all(&mut netlink)?;
+        let mut devices = Vec::new();
+        if !self.iface.is_empty() {
+            devices = Selection::new(&mut netlink, &self.iface)?.carriers(&all);
+            // Older releases shaped a bond itself, and not its members.
+            let is_new = |upper: &&Device| devices.iter().all(|lower| lower.index != upper.index);
+            let uppers: Vec<_> = all
+                .iter()
+                .filter(|upper| self.iface.contains(&upper.name))
+                .filter(is_new)
+                .cloned()
+                .collect();
+            devices.extend(uppers);
+        }
         privilege::require("detach", &[Capability::NetAdmin, Capability::Bpf])?;
-        if devices.is_empty() && !self.place.run_dir.exists() {
+        if self.iface.is_empty() && !self.place.run_dir.exists() {
             tell("nothing to detach");
             return Ok(());
         }
@@ -29,18 +40,19 @@ impl Args {
         let _locks = devices.iter().map(DeviceLock::take).collect::<Result<Vec<_>>>()?;
         let run_dir = RunDir::claim(&self.place.run_dir)?;
         let mut journal = Journal::open(&run_dir, &mut netlink)?;
-        if devices.is_empty() && journal.ifindexes().is_empty() {
+        if self.iface.is_empty() && journal.ifindexes().is_empty() {
             tell("nothing to detach");
         }
         // A later run, from another folder, may have adopted what this journal lists.
-        let listed = Device::all(&mut netlink)?.into_iter();
+        let listed = all.into_iter();
         let listed = listed
-            .filter(|device| devices.is_empty() && journal.ifindexes().contains(&device.index));
+            .filter(|device| self.iface.is_empty() && journal.ifindexes().contains(&device.index));
         let _more_locks =
             listed.map(|device| DeviceLock::take(&device)).collect::<Result<Vec<_>>>()?;
 
         // Undoing touches only what bears our marks, so these are safe to assume.
-        for &Device { index: ifindex, .. } in &devices {
+        for device @ &Device { index: ifindex, .. } in &devices {
+            neighbours::detach_copies(device, &[])?;
             if let Some(mount) = bpffs::system_mount() {
                 journal.record(Change::Pins {
                     ifindex,
@@ -51,12 +63,13 @@ impl Args {
             journal.record(Change::RootQdisc { ifindex })?;
         }
         let chosen =
-            |index| devices.is_empty() || devices.iter().any(|device| device.index == index);
+            |index| self.iface.is_empty() || devices.iter().any(|device| device.index == index);
         journal.undo(&mut netlink, |change| change.ifindex().is_some_and(chosen))?;
 
         if journal.ifindexes().is_empty() {
             journal.undo(&mut netlink, |_| true)?;
-            let _ = std::fs::remove_file(run_dir.socket());
+            files::remove(&run_dir.socket())?;
+            files::remove(&run_dir.live_rules())?;
         }
         Ok(())
     }

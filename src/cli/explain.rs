@@ -8,7 +8,7 @@ use super::{Query, print, tell};
 use crate::daemon::load_config;
 use crate::daemon::socket::{self, Request};
 use crate::failure::Kind;
-use crate::host::privilege::{self, Capability};
+use crate::host::privilege;
 use crate::policy::Peer;
 use crate::replay::{Capture, Replayed, replay};
 use crate::report::{FlowFilter, FlowList};
@@ -62,10 +62,7 @@ impl Args {
             Capture::open(source)
         };
         let capture = open().with_context(|| format!("cannot read {}", file.display()))?;
-        privilege::require(
-            "explain --pcap",
-            &[Capability::NetAdmin, Capability::Bpf, Capability::Perfmon],
-        )?;
+        privilege::require("explain --pcap", &privilege::FOR_SHAPING)?;
 
         let local = self.local.iter().map(|peer| peer.0).collect();
         let Replayed { flows, notes, damage } = replay(capture, &config, local, &self.filter)?;

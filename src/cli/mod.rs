@@ -1,21 +1,32 @@
 //! The command line, one file for each subcommand.
 
 mod check;
+mod completions;
 mod demo;
 mod detach;
+mod doctor;
+mod events;
 mod explain;
 mod flows;
+mod manual;
 mod page_file;
+mod pause;
 mod query;
 mod reload;
 mod report;
 mod rule;
 mod run;
+mod schema;
 mod status;
+mod stop;
+mod top;
+mod trial;
+mod why;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -38,6 +49,10 @@ enum Command {
     Run(run::Args),
     /// Show what a running viplane is doing
     Status(status::Args),
+    /// Watch the lanes, the flows and the forecast in a terminal
+    Top(top::Args),
+    /// Follow a running viplane's events, as JSON lines
+    Events(events::Args),
     /// List the flows, with their lanes, reasons, rates and owners
     Flows(flows::Args),
     /// Say why a live flow is in its lane, or where a capture's flows would go
@@ -47,7 +62,25 @@ enum Command {
     Rule(rule::Args),
     /// Have a running viplane read its config again
     Reload(reload::Args),
-    /// Check a config file
+    /// Stop all delaying, marking and rewriting at once, also if the daemon hangs
+    Pause(pause::Pause),
+    /// End a pause
+    Resume(pause::Resume),
+    /// Stop a running viplane, and wait until it has ended
+    Stop(stop::Args),
+    /// Say from the history when steps were slow, where, and why
+    Why(why::Args),
+    /// Turn shaping on and off beside a running job, and say what it gains
+    Trial(trial::Args),
+    /// Check whether this host can run viplane, and what would get in its way
+    Doctor(doctor::Args),
+    /// Print the JSON Schema of the config or of some output
+    Schema(schema::Args),
+    /// Print a shell's completions
+    Completions(completions::Args),
+    /// Write the man pages into a folder
+    Manual(manual::Args),
+    /// Check a config file and its drop-ins
     Check(check::Args),
     /// Restore the host after a viplane that did not stop cleanly
     Detach(detach::Args),
@@ -64,6 +97,13 @@ struct RunDirArg {
     run_dir: PathBuf,
 }
 
+#[derive(clap::Args)]
+struct StateDirArg {
+    /// The folder for what outlasts a reboot: the history, and a lasting pause
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/viplane")]
+    state_dir: PathBuf,
+}
+
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => args.run(),
@@ -72,6 +112,17 @@ pub fn main() -> ExitCode {
         Command::Explain(args) => args.run(),
         Command::Rule(args) => args.run(),
         Command::Reload(args) => args.run(),
+        Command::Top(args) => args.run(),
+        Command::Events(args) => args.run(),
+        Command::Pause(args) => args.run(),
+        Command::Resume(args) => args.run(),
+        Command::Stop(args) => args.run(),
+        Command::Why(args) => args.run(),
+        Command::Trial(args) => args.run(),
+        Command::Doctor(args) => args.run(),
+        Command::Schema(args) => args.run(),
+        Command::Completions(args) => args.run(),
+        Command::Manual(args) => args.run(),
         Command::Check(args) => args.run(),
         Command::Detach(args) => args.run(),
         Command::Report(args) => args.run(),
@@ -92,6 +143,18 @@ fn print(text: impl std::fmt::Display) -> Result<()> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// As one line of JSON, or for people.
+fn show(result: &(impl serde::Serialize + std::fmt::Display), json: bool) -> Result<()> {
+    if json { print(serde_json::to_string(result)? + "\n") } else { print(result) }
+}
+
+/// Set by SIGINT, SIGTERM and SIGHUP, for commands that have something to put back.
+fn interruption() -> Result<&'static AtomicBool> {
+    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed))?;
+    Ok(&INTERRUPTED)
 }
 
 /// A message for people. Unlike `eprintln!`, it survives a closed stderr.

@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::RunDirArg;
+use super::{RunDirArg, StateDirArg};
 use crate::daemon;
 
 #[derive(clap::Args)]
@@ -9,10 +9,12 @@ pub struct Args {
     options: daemon::Options,
     #[command(flatten)]
     place: RunDirArg,
+    #[command(flatten)]
+    state: StateDirArg,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        daemon::run(&self.options, &self.place.run_dir)
+        daemon::run(&self.options, &self.place.run_dir, &self.state.state_dir)
     }
 }

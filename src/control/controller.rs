@@ -11,7 +11,7 @@ use super::capacity::Capacity;
 use super::demand::Demand;
 use super::floor::FloorAccount;
 use super::forecast::Rhythm;
-use super::{Burst, Decision, Forecast, LanePlan, Plan, Reason, Sample, Steering, Time};
+use super::{Burst, Decision, Forecast, LanePlan, Plan, Reason, Sample, Steering, Steps, Time};
 use crate::policy::{Direction, Lane, LaneLimits, Lanes, PerLane, Rate, Tunables};
 
 /// How long after its last burst a job still counts as running.
@@ -61,6 +61,7 @@ pub struct Controller {
     bulk_floor: FloorAccount,
     bursts: BurstTracker,
     rhythm: Rhythm,
+    steps: Steps,
     capacity: Capacity,
     /// How long the yielding lanes go on after they are told to stop, smoothed.
     committed: Duration,
@@ -76,6 +77,7 @@ impl Controller {
             bulk_floor: FloorAccount::default(),
             bursts: BurstTracker::default(),
             rhythm: Rhythm::default(),
+            steps: Steps::default(),
             capacity: Capacity::default(),
             committed: Duration::ZERO,
             plan: Plan::default(),
@@ -84,6 +86,14 @@ impl Controller {
 
     pub fn settings_mut(&mut self) -> &mut Settings {
         &mut self.settings
+    }
+
+    pub fn steps(&self) -> Steps {
+        self.steps
+    }
+
+    pub fn next_burst(&self) -> Option<Forecast> {
+        self.rhythm.next()
     }
 
     /// That of the last step.
@@ -168,6 +178,7 @@ impl Controller {
         let burst = self.bursts.observe(sample.now, sample.burst, burst_quiet)?;
         let forecast = self.rhythm.next();
         self.rhythm.record(&burst);
+        self.steps.record(&burst, self.rhythm.steady_step_bytes());
         Some((burst, forecast))
     }
 

@@ -53,6 +53,7 @@ pub struct Rhythm {
     last_end: Option<Time>,
     /// For the next bursts, in order. One more than the windows, for the burst in progress.
     upcoming: Vec<Precedents>,
+    steady_step_bytes: Option<u64>,
 }
 
 impl Rhythm {
@@ -66,6 +67,25 @@ impl Rhythm {
 
         let period = self.period();
         self.upcoming = (0..=MAX_WINDOWS).map(|n| self.precedents(period, n % period)).collect();
+
+        let step = |back: usize| {
+            self.beats
+                .iter()
+                .rev()
+                .skip(back * period)
+                .take(period)
+                .map(|beat| beat.bytes as f64)
+                .sum()
+        };
+        let steps: [f64; 3] = [0, 1, 2].map(step);
+        let is_steady = steps.iter().all(|&bytes| difference(bytes, steps[1]) < 0.05);
+        self.steady_step_bytes =
+            is_steady.then(|| steps.into_iter().fold(f64::MAX, f64::min) as u64);
+    }
+
+    /// What a whole step sends, if the last three sent about the same.
+    pub fn steady_step_bytes(&self) -> Option<u64> {
+        self.steady_step_bytes
     }
 
     /// The burst after the last finished one.

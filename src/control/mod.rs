@@ -9,6 +9,7 @@ mod floor;
 mod forecast;
 mod plan;
 mod sample;
+mod steps;
 mod time;
 
 pub use bursts::Burst;
@@ -16,4 +17,5 @@ pub use controller::{Controller, Outcome, Settings};
 pub use forecast::Forecast;
 pub use plan::{Decision, LanePlan, Plan, Reason, Steering, Window};
 pub use sample::{FabricSample, LaneSample, Sample};
+pub use steps::Steps;
 pub use time::Time;

@@ -1,47 +1,26 @@
-//! The control thread. It owns the devices, and others reach them through its channel.
+//! The control thread, which ticks every device's controller.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-
-use super::managed::Managed;
-use super::output::Output;
+use super::locked;
+use super::service::Service;
 use crate::host::Netlink;
-use crate::policy::Config;
-use crate::report::{DeviceStatus, LinkRate};
 
-pub enum Command {
-    /// With each device's link rate, in the order of the devices.
-    Reconfigure(Arc<Config>, Vec<LinkRate>),
-    Status(Sender<Vec<DeviceStatus>>),
-    Stop,
-}
+const TICK_WITH_NO_DEVICE: Duration = Duration::from_millis(100);
 
-pub fn run(
-    mut devices: Vec<Managed>,
-    mut netlink: Netlink,
-    commands: &Receiver<Command>,
-    output: &Output,
-) {
+pub fn run(service: &Service, mut netlink: Netlink) {
     crate::host::privilege::favour_this_thread();
     loop {
-        let ticks =
-            devices.iter_mut().map(|device| device.tick(&mut netlink, output, super::now()));
-        let due = std::time::Instant::now() + ticks.min().unwrap_or(Duration::from_secs(1));
-        loop {
-            match commands.recv_deadline(due) {
-                Ok(Command::Reconfigure(config, links)) => {
-                    for (device, link) in devices.iter_mut().zip(links) {
-                        device.reconfigure(&config, link);
-                    }
-                }
-                Ok(Command::Status(reply)) => {
-                    let _ = reply.try_send(devices.iter().map(Managed::status).collect());
-                }
-                Ok(Command::Stop) | Err(RecvTimeoutError::Disconnected) => return,
-                Err(RecvTimeoutError::Timeout) => break,
-            }
-        }
+        let wait = {
+            let (mut devices, now) = (locked(&service.devices), super::now());
+            let paused = service.off_switch.is_off(now);
+            devices
+                .iter_mut()
+                .map(|device| device.tick(&mut netlink, &service.output, paused, now))
+                .min()
+        };
+        *locked(&service.last_tick) = Instant::now();
+        thread::sleep(wait.unwrap_or(TICK_WITH_NO_DEVICE));
     }
 }

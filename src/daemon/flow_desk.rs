@@ -1,16 +1,17 @@
 //! Keeps the flow table in step with the rules and the owners, and lists it.
 
-use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::now;
+use super::{locked, now};
 use crate::control::Time;
-use crate::datapath::{Flow, FlowCounts, FlowId, FlowTable};
+use crate::datapath::{Cause, Flow, FlowCounts, FlowId, FlowTable};
+use crate::host::Device;
 use crate::owners;
-use crate::policy::{Editions, PerDirection, Rate};
+use crate::policy::{Editions, PerDirection, Rate, Rule};
 use crate::report::{FlowEnds, FlowFilter, FlowList, FlowReport, Verdict};
 
 /// A flow that has sent less is not worth the memory, and its rate is taken over its whole life.
@@ -25,33 +26,64 @@ struct Sweep {
 
 pub struct FlowDesk {
     pub table: FlowTable,
-    ifaces: HashMap<u32, String>,
+    ifaces: Mutex<HashMap<u32, String>>,
+    /// When each rule, by its name, last had a flow.
+    matched: Mutex<HashMap<String, Time>>,
     /// The last but one, then the last.
     sweeps: Mutex<[Sweep; 2]>,
 }
 
 impl FlowDesk {
-    pub fn new(table: FlowTable, ifaces: HashMap<u32, String>) -> Self {
-        Self { table, ifaces, sweeps: Mutex::default() }
+    pub fn new(table: FlowTable) -> Self {
+        Self {
+            table,
+            ifaces: Mutex::default(),
+            matched: Mutex::default(),
+            sweeps: Mutex::default(),
+        }
     }
 
-    fn sweeps(&self) -> MutexGuard<'_, [Sweep; 2]> {
-        self.sweeps.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn name_devices(&self, devices: &[Device]) {
+        *locked(&self.ifaces) =
+            devices.iter().map(|device| (device.index, device.name.clone())).collect();
+    }
+
+    pub fn note_match(&self, cause: Cause, editions: &Editions) {
+        let Cause::Rule { index, generation } = cause else { return };
+        let name = editions
+            .of(generation)
+            .and_then(|classifier| classifier.rules.rules.get(index)?.name.clone());
+        locked(&self.matched).extend(name.map(|name| (name, now())));
+    }
+
+    pub fn matched_ago_s(&self, rule: &Rule) -> Option<u64> {
+        locked(&self.matched).get(rule.name.as_ref()?).map(|&at| (now() - at).as_secs())
+    }
+
+    fn forget_removed_rules(&self, rules: &[Rule]) {
+        let mut matched = locked(&self.matched);
+        if matched.len() > rules.len() {
+            let names: HashSet<&String> = rules.iter().flat_map(|rule| &rule.name).collect();
+            matched.retain(|name, _| names.contains(name));
+        }
     }
 
     /// As of the last sweep.
     pub fn counts(&self) -> FlowCounts {
-        self.sweeps()[1].counts
+        locked(&self.sweeps)[1].counts
     }
 
-    pub fn sweep(&self) -> Result<()> {
-        let (at, mut bytes) = (now(), HashMap::new());
+    pub fn sweep(&self, editions: &Editions) -> Result<()> {
+        let (at, mut bytes, mut causes) = (now(), HashMap::new(), HashSet::new());
         let counts = self.table.sweep(at, |flow| {
+            causes.insert(flow.cause());
             if flow.bytes.egress + flow.bytes.ingress >= RATED_BYTES {
                 bytes.insert((flow.id(), flow.born()), flow.bytes);
             }
         })?;
-        let mut sweeps = self.sweeps();
+        causes.into_iter().for_each(|cause| self.note_match(cause, editions));
+        self.forget_removed_rules(&editions.latest().1.rules.rules);
+        let mut sweeps = locked(&self.sweeps);
         sweeps[0] = std::mem::replace(&mut sweeps[1], Sweep { at, counts, bytes });
         Ok(())
     }
@@ -68,7 +100,7 @@ impl FlowDesk {
     }
 
     pub fn ends(&self, flow: &Flow) -> FlowEnds {
-        FlowEnds::of(flow, self.ifaces.get(&flow.ifindex()).map_or("", String::as_str))
+        FlowEnds::of(flow, locked(&self.ifaces).get(&flow.ifindex()).map_or("", String::as_str))
     }
 
     pub fn verdict(&self, flow: &Flow, editions: &Editions) -> Verdict {
@@ -108,7 +140,7 @@ impl FlowDesk {
 
     /// What the flow has sent lately, and in what time.
     fn recent(&self, flow: &Flow, at: Time) -> (PerDirection<u64>, Duration) {
-        let earlier = &self.sweeps()[0];
+        let earlier = &locked(&self.sweeps)[0];
         match earlier.bytes.get(&(flow.id(), flow.born())) {
             Some(then) => (
                 PerDirection::from_fn(|way| flow.bytes[way].saturating_sub(then[way])),

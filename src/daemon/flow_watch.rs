@@ -21,7 +21,7 @@ const SWEEP_DUTY: u32 = 100;
 const OWNER_DUTY: u32 = 20;
 const OWNER_CREDIT: Duration = Duration::from_millis(500);
 
-fn repeat(service: &Service, mut turn: impl FnMut() -> Result<()>) {
+pub fn repeat(service: &Service, mut turn: impl FnMut() -> Result<()>) {
     loop {
         if let Err(error) = turn() {
             service.output.warn(Warning::ControlFailed, None, format!("{error:#}"));
@@ -36,6 +36,7 @@ pub fn report_news(service: &Service, ring: &FlowEvents, questions: &Sender<Flow
         let all_news = ring.poll(POLL_TIMEOUT)?;
         let editions = service.rulebook.now().editions;
         for (news, flow) in all_news {
+            service.flows.note_match(flow.cause(), &editions);
             let (ends, verdict) =
                 (|| service.flows.ends(&flow), || service.flows.verdict(&flow, &editions));
             match news {
@@ -97,7 +98,7 @@ pub fn keep_house(service: &Service, changed: &Receiver<()>) {
         if next_expiry.is_some_and(|expiry| expiry <= started) {
             service.expire_rules()?;
         } else if started >= next_sweep {
-            service.flows.sweep()?;
+            service.flows.sweep(&service.rulebook.now().editions)?;
             next_sweep = started + (started.elapsed() * SWEEP_DUTY).max(LEAST_SWEEP_INTERVAL);
         }
         Ok(())

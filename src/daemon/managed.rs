@@ -4,14 +4,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::health::Health;
 use super::output::Output;
 use crate::control::{Burst, Controller, Decision, Forecast, Plan, Settings, Time};
 use crate::datapath::{Port, ShaperKind, Totals};
 use crate::host::Netlink;
 use crate::policy::{Config, Direction, Lane, PerDirection, PerLane, Rate};
-use crate::report::{BurstForecast, DeviceStatus, Event, LinkRate, Traffic, Warning, millis};
+use crate::report::{
+    BurstForecast, DeviceStatus, Event, JobStats, LinkRate, NextBurst, ReadyDevice, Traffic,
+    Warning, millis,
+};
 
-const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const FALLBACK_INTERVAL: Duration = Duration::from_secs(1);
+const FORECAST_LAPSES: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub struct Managed {
@@ -20,11 +25,12 @@ pub struct Managed {
     stated: LinkRate,
     decisions: PerDirection<Option<Decision>>,
     bursts: u64,
-    intact: bool,
+    pub health: Health,
+    paused: bool,
     failing: bool,
     /// The kernel's fallback follows the settings and the estimate.
     fallback_is_stale: bool,
-    last_check: Time,
+    last_fallback: Time,
     stats_interval: Duration,
     last_stats: (Time, Totals),
     traffic: Traffic,
@@ -34,7 +40,7 @@ fn settings(port: &Port, config: &Config, link: LinkRate, direction: Direction) 
     Settings {
         direction,
         link_rate: link.link_rate_bps,
-        mtu: port.mtu(),
+        mtu: port.device().mtu,
         commits_packets: port.info.shaper == ShaperKind::Edt,
         lanes: config.lanes,
         tunables: config.tunables,
@@ -57,10 +63,11 @@ impl Managed {
             stated: link,
             decisions: PerDirection::default(),
             bursts: 0,
-            intact: true,
+            health: Health::default(),
+            paused: false,
             failing: false,
             fallback_is_stale: false,
-            last_check: now,
+            last_fallback: now,
             stats_interval,
             last_stats: (now, Totals::default()),
             traffic: Traffic::default(),
@@ -76,7 +83,14 @@ impl Managed {
     }
 
     /// Returns when to tick again. If ticks keep failing, the lease runs out, which is safe.
-    pub fn tick(&mut self, netlink: &mut Netlink, output: &Output, now: Time) -> Duration {
+    pub fn tick(
+        &mut self,
+        netlink: &mut Netlink,
+        output: &Output,
+        paused: bool,
+        now: Time,
+    ) -> Duration {
+        self.paused = paused;
         let result = self.try_tick(netlink, output, now);
         if let Err(error) = &result
             && !self.failing
@@ -104,12 +118,11 @@ impl Managed {
         if now - self.last_stats.0 >= self.stats_interval {
             self.report_stats(output, now);
         }
-        if now - self.last_check >= CHECK_INTERVAL {
-            self.last_check = now;
+        if now - self.last_fallback >= FALLBACK_INTERVAL {
+            self.last_fallback = now;
             self.fallback_is_stale |= self.stated.link_rate_bps.is_none();
-            self.check_shaping(netlink, output)?;
         }
-        if !self.intact {
+        if self.health.is_broken {
             return Ok(RETRY_AFTER);
         }
 
@@ -163,7 +176,8 @@ impl Managed {
     fn report_stats(&mut self, output: &Output, now: Time) {
         let (then, earlier) = std::mem::replace(&mut self.last_stats, (now, *self.port.totals()));
 
-        self.traffic = Traffic::between(&earlier, self.port.totals(), now - then, self.capacity());
+        let rates = Traffic::between(&earlier, self.port.totals(), now - then, self.capacity());
+        self.traffic = self.with_job(rates);
         let iface = &self.port.info.iface;
         output.emit(Event::LaneStats {
             iface: iface.clone(),
@@ -172,15 +186,9 @@ impl Managed {
         });
     }
 
-    fn check_shaping(&mut self, netlink: &mut Netlink, output: &Output) -> Result<()> {
-        let iface = &self.port.info.iface;
-        let was_intact = std::mem::replace(&mut self.intact, self.port.is_shaping_intact(netlink)?);
-        if was_intact && !self.intact {
-            let message =
-                format!("{iface} is no longer shaped: it is gone, or its qdiscs were replaced");
-            output.warn(Warning::ShapingLost, Some(iface), message);
-        }
-        Ok(())
+    fn with_job(&self, traffic: Traffic) -> Traffic {
+        let job = JobStats::after(&self.traffic.job, self.controllers.egress.steps());
+        Traffic { job, qdisc_dropped: self.health.qdisc_dropped, ..traffic }
     }
 
     fn capacity(&self) -> PerDirection<Option<Rate>> {
@@ -188,18 +196,36 @@ impl Managed {
     }
 
     fn is_shaping(&self) -> bool {
-        self.intact && self.port.info.shaper != ShaperKind::None
+        !self.paused && !self.health.is_broken && self.port.info.shaper != ShaperKind::None
     }
 
     pub fn link(&self) -> LinkRate {
         LinkRate { link_rate_bps: self.controllers.egress.link_rate(), ..self.stated }
     }
 
-    pub fn status(&self) -> DeviceStatus {
+    pub fn stated_link(&self) -> LinkRate {
+        self.stated
+    }
+
+    pub fn summary(&self) -> ReadyDevice {
+        ReadyDevice { port: self.port.info.clone(), link: self.link(), mtu: self.port.device().mtu }
+    }
+
+    pub fn status(&self, now: Time) -> DeviceStatus {
+        let next =
+            self.controllers.egress.next_burst().filter(|next| now - next.start < FORECAST_LAPSES);
         let limits = self.controllers.egress.limits();
         DeviceStatus {
             port: self.port.info.clone(),
             shaping: self.is_shaping(),
+            shadowed: self.health.is_shadowed,
+            mtu: self.port.device().mtu,
+            next_burst: next.map(|next| NextBurst {
+                in_ms: millis(next.start - now) - millis(now - next.start),
+                bytes: next.bytes,
+                duration_ms: millis(next.duration),
+                confidence: next.confidence,
+            }),
             link: self.link(),
             floor_bps: PerLane::from_fn(|lane| limits[lane].floor),
             ceiling_bps: PerLane::from_fn(|lane| limits[lane].ceiling),
@@ -207,7 +233,8 @@ impl Managed {
             decisions: PerDirection::from_fn(|way| {
                 self.decisions[way].filter(|_| self.is_shaping())
             }),
-            traffic: self.traffic.brought_up_to_date(self.port.totals(), self.capacity()),
+            traffic: self
+                .with_job(self.traffic.brought_up_to_date(self.port.totals(), self.capacity())),
         }
     }
 }

@@ -1,23 +1,33 @@
 //! `viplane run`: threads and the control socket. Wiring only.
 //!
 //! ```text
-//! main ── signals ──┬─► service ──► control ──┐
-//! socket ─ requests ┘      │                  ├─► output ──► stdout
-//!                      rulebook               │
-//! ring buffer ──► news ───────────────────────┘
+//! main ─── signals, link news ──► keeper ──► devices ◄── control ──┐
+//! socket, metrics ── requests ──► service ───┘                     ├─► output ─┬─► stdout
+//!                                    └─► rulebook                  │           ├─► followers
+//! ring buffer ──► news ────────────────────────────────────────────┘           └─► history
 //!                  └─► owners ──► flow table ◄── house: sweeps, lifetimes, silent flows
 //! ```
 
+mod connections;
 mod control_loop;
 mod flow_desk;
 mod flow_watch;
+mod health;
+mod keeper;
 mod managed;
+mod metrics_server;
 mod options;
 mod output;
+mod recorder;
 mod rulebook;
 mod run;
+mod saved_rules;
+mod server;
 mod service;
 pub mod socket;
+mod stray;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use options::{Options, load_config};
 pub use run::run;
@@ -28,9 +38,11 @@ fn now() -> crate::control::Time {
     crate::control::Time::from_nanos(crate::host::monotonic_nanos())
 }
 
-fn spawn(
-    name: &str,
-    work: impl FnOnce() + Send + 'static,
-) -> anyhow::Result<std::thread::JoinHandle<()>> {
-    Ok(std::thread::Builder::new().name(name.into()).spawn(work)?)
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The threads change nothing on the host by themselves, and end with the process.
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> anyhow::Result<()> {
+    Ok(std::thread::Builder::new().name(name.into()).spawn(work).map(drop)?)
 }

@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::datapath::PortOptions;
+use crate::datapath::{Feature, Features, PortOptions, Qdiscs};
 use crate::failure::Kind;
-use crate::host::{Device, Netlink, cgroup};
-use crate::policy::{Config, Rate, ShaperChoice, XdpChoice};
+use crate::host::{Device, Netlink, Selection, cgroup, qdisc};
+use crate::policy::{Config, MetricsAddress, Rate, ShaperChoice, XdpChoice};
 use crate::report::{LinkRate, RateSource};
 
 const DEFAULT_CONFIG: &str = "/etc/viplane/viplane.toml";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
-    /// A device to manage; repeat it for several [default: the default route's]
+    /// A device to manage, or a pattern such as 'eth*'; repeat it for several [default: the default route's]
     #[arg(long, value_name = "IF")]
     iface: Vec<String>,
     /// The link's rate, such as 100gbit [default: the device's speed, else an estimate]
@@ -37,6 +37,15 @@ pub struct Options {
     /// Discard a root qdisc that someone else set up; a stop will not bring it back
     #[arg(long)]
     replace_qdisc: bool,
+    /// Serve Prometheus metrics on this port of loopback, or on ADDRESS:PORT
+    #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "9469")]
+    metrics: Option<MetricsAddress>,
+    /// Keep a history in the state directory, for `viplane why`
+    #[arg(long)]
+    history: bool,
+    /// Do without a kernel feature, as on an older kernel
+    #[arg(long, value_name = "FEATURE", value_enum, value_delimiter = ',')]
+    pub(super) without: Vec<Feature>,
     /// How often lane_stats events are printed, from 10ms to 1h
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = stats_interval)]
     pub(super) stats_interval: Duration,
@@ -49,18 +58,18 @@ fn stats_interval(text: &str) -> Result<Duration> {
     Ok(interval)
 }
 
-/// The file that was named, else the default one if it exists.
+/// The file that was named, else the default one if it exists, with its drop-ins.
 pub fn load_config(named: Option<&Path>) -> Result<Config> {
-    let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
-    let config = named.or(default).map(Config::load).transpose();
-    Ok(config.map_err(|error| Kind::Config.error(error))?.unwrap_or_default())
+    let loaded = Config::load(named.unwrap_or(Path::new(DEFAULT_CONFIG)), named.is_some());
+    loaded.map_err(|error| Kind::Config.error(error))
 }
 
 /// The cgroup whose connections are to ask for ECN.
 pub(super) fn ecn_cgroup(config: &Config) -> Result<Option<File>> {
     let path = config.negotiate_ecn.as_deref().filter(|_| !config.observe);
     let opened = path.map(cgroup::open).transpose();
-    opened.map_err(|error| Kind::Config.error(config.negotiate_ecn_error(format!("{error:#}"))))
+    opened
+        .map_err(|error| Kind::Config.error(config.error_at("negotiate_ecn", format!("{error:#}"))))
 }
 
 impl Options {
@@ -74,52 +83,62 @@ impl Options {
         config.shaper = self.shaper.unwrap_or(config.shaper);
         config.xdp = self.xdp.unwrap_or(config.xdp);
         config.observe |= self.observe;
+        config.metrics = self.metrics.or(config.metrics);
+        config.history.enabled |= self.history;
         Ok(config)
     }
 
-    pub(super) fn devices(&self, config: &Config, netlink: &mut Netlink) -> Result<Vec<Device>> {
-        if config.ifaces.is_empty() {
-            return Ok(vec![Device::of_default_route(netlink)?]);
+    pub(super) fn selection(&self, config: &Config, netlink: &mut Netlink) -> Result<Selection> {
+        Selection::new(netlink, &config.ifaces).map_err(|error| match Kind::of(&error) {
+            Kind::Usage if self.iface.is_empty() && !config.ifaces.is_empty() => {
+                Kind::Config.error(config.error_at("iface", error))
+            }
+            _ => error,
+        })
+    }
+
+    /// Fails if shaping would destroy a qdisc that someone has set up.
+    pub(super) fn check_qdiscs(
+        &self,
+        config: &Config,
+        netlink: &mut Netlink,
+        device: &Device,
+    ) -> Result<()> {
+        if config.observe || self.replace_qdisc {
+            return Ok(());
         }
-        let named = |name: &String| {
-            Device::named(netlink, name).map_err(|error| match Kind::of(&error) {
-                Kind::Usage if self.iface.is_empty() => {
-                    Kind::Config.error(config.iface_error(error))
-                }
-                _ => error,
-            })
+        Qdiscs::judge(&qdisc::list(netlink, device.index)?).check(config.shaper, device)
+    }
+
+    /// Fails if the config's floors do not fit the link.
+    pub(super) fn checked_link_rate(&self, config: &Config, device: &Device) -> Result<LinkRate> {
+        let link = self.link_rate(config, device);
+        config.check_lanes(link.link_rate_bps).map_err(|error| Kind::Config.error(error))?;
+        Ok(link)
+    }
+
+    pub(super) fn link_rate(&self, config: &Config, device: &Device) -> LinkRate {
+        let speed = device.speed_mbit().map(|speed| Rate::mbit(speed.into()));
+        // A rate that was stated for a whole bond is more than one member can carry.
+        let fits =
+            |&stated: &Rate| device.carries.is_none() || speed.is_none_or(|speed| stated <= speed);
+        let (link_rate_bps, link_rate_source) = match (config.link_rate.filter(fits), speed) {
+            (Some(stated), _) if self.link_rate.is_some() => (Some(stated), RateSource::Flag),
+            (Some(stated), _) => (Some(stated), RateSource::Config),
+            (None, Some(speed)) => (Some(speed), RateSource::Device),
+            (None, None) => (None, RateSource::Estimate),
         };
-        let mut devices = config.ifaces.iter().map(named).collect::<Result<Vec<_>>>()?;
-        devices.sort_by_key(|device| device.index);
-        devices.dedup_by_key(|device| device.index);
-        Ok(devices)
+        LinkRate { link_rate_bps, link_rate_source }
     }
 
-    /// Fails if the config's floors do not fit a link.
-    pub(super) fn link_rates(&self, config: &Config, devices: &[Device]) -> Result<Vec<LinkRate>> {
-        devices.iter().map(|device| self.link_rate(config, device)).collect()
-    }
-
-    fn link_rate(&self, config: &Config, device: &Device) -> Result<LinkRate> {
-        let speed = || device.speed_mbit().map(|speed| Rate::mbit(speed.into()));
-        let link_rate_bps = config.link_rate.or_else(speed);
-        let link_rate_source = match (self.link_rate, config.link_rate, link_rate_bps) {
-            (Some(_), ..) => RateSource::Flag,
-            (_, Some(_), _) => RateSource::Config,
-            (.., Some(_)) => RateSource::Device,
-            _ => RateSource::Estimate,
-        };
-        config.check_lanes(link_rate_bps).map_err(|error| Kind::Config.error(error))?;
-        Ok(LinkRate { link_rate_bps, link_rate_source })
-    }
-
-    pub(super) fn port(&self, config: &Config, link: LinkRate) -> PortOptions {
+    pub(super) fn port(&self, config: &Config, link: LinkRate, features: Features) -> PortOptions {
         PortOptions {
             shaper: (!config.observe).then_some(config.shaper),
             xdp: config.xdp,
             link_rate: link.link_rate_bps,
             replace_qdisc: self.replace_qdisc,
             negotiates_ecn: config.negotiate_ecn.is_some() && !config.observe,
+            features,
         }
     }
 }

@@ -1,19 +1,22 @@
 //! The config and the live rules in force. A change reaches the kernel whole, or not at all.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
+use super::{locked, saved_rules};
 use crate::datapath::RuleMaps;
 use crate::failure::Kind;
-use crate::policy::{Config, Editions, LiveRules};
-use crate::report::{ListedRule, RuleList, RuleSource};
+use crate::policy::{Config, Editions, LiveRules, Rule};
+use crate::report::{Event, ListedRule, RuleList, RuleSource, Warning};
 
 /// Its readers never wait for a change to be compiled.
 pub struct Rulebook {
     maps: Mutex<RuleMaps>,
     published: Mutex<Published>,
+    saved: PathBuf,
 }
 
 #[derive(Clone)]
@@ -23,16 +26,27 @@ pub struct Published {
     pub editions: Editions,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Rulebook {
-    pub fn install(mut maps: RuleMaps, config: Arc<Config>) -> Result<Self> {
-        let editions = Editions::new(maps.next_generation(), config.classifier.clone().into());
-        maps.install(&config.classifier)?;
-        let published = Published { config, live: Arc::default(), editions };
-        Ok(Self { maps: maps.into(), published: published.into() })
+    /// With the live rules that an earlier run `saved`, or else a warning that says why not.
+    pub fn install(
+        mut maps: RuleMaps,
+        config: Arc<Config>,
+        saved: PathBuf,
+    ) -> Result<(Self, Option<Event>)> {
+        let restored = saved_rules::load(&saved).and_then(|live| {
+            Ok((live.ahead_of(&config.classifier).map_err(|problem| anyhow!(problem))?, live))
+        });
+        let warning = restored.as_ref().err().map(|error| Event::Warning {
+            code: Warning::RulesNotRestored,
+            iface: None,
+            message: format!("the live rules in {} are left out: {error:#}", saved.display()),
+        });
+        let (classifier, live) =
+            restored.unwrap_or_else(|_| (config.classifier.clone(), LiveRules::default()));
+        let editions = Editions::new(maps.next_generation(), classifier.into());
+        maps.install(editions.latest().1)?;
+        let published = Published { config, live: live.into(), editions };
+        Ok((Self { maps: maps.into(), published: published.into(), saved }, warning))
     }
 
     pub fn now(&self) -> Published {
@@ -56,6 +70,7 @@ impl Rulebook {
             live.ahead_of(&config.classifier).map_err(|problem| refusal.error(problem))?;
 
         maps.prepare(&classifier)?;
+        saved_rules::save(&self.saved, &live)?;
         editions.add(maps.next_generation(), classifier.into());
         // Under the lock, so that a flow never names a generation that readers do not know.
         let mut published = locked(&self.published);
@@ -70,18 +85,16 @@ impl Published {
         self.editions.latest().1.rules.rules.len()
     }
 
-    pub fn list(&self, now: Instant) -> RuleList {
-        let live = self.live.iter().map(|(rule, expires)| ListedRule {
-            source: RuleSource::Live,
-            expires_in_s: expires.map(|at| (at - now).as_millis() as f64 / 1000.0),
+    pub fn list(&self, matched_ago_s: impl Fn(&Rule) -> Option<u64>) -> RuleList {
+        let live = self.live.iter().map(|(rule, expires)| (RuleSource::Live, rule, *expires));
+        let configured =
+            self.config.classifier.rules.rules.iter().map(|rule| (RuleSource::Config, rule, None));
+        let listed = |(source, rule, expires): (_, &Rule, Option<Instant>)| ListedRule {
+            source,
+            expires_in_s: expires.map(|at| (at - Instant::now()).as_millis() as f64 / 1000.0),
+            matched_ago_s: matched_ago_s(rule),
             rule: rule.clone(),
-        });
-        let configured = self.config.classifier.rules.rules.iter().cloned();
-        let configured = configured.map(|rule| ListedRule {
-            source: RuleSource::Config,
-            expires_in_s: None,
-            rule,
-        });
-        RuleList { v: 1, rules: live.chain(configured).collect() }
+        };
+        RuleList { v: 1, rules: live.chain(configured).map(listed).collect() }
     }
 }

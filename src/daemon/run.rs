@@ -1,210 +1,241 @@
-//! The daemon's life: check, install, serve, restore.
+//! The daemon's life: check, install, serve, and restore or hand over.
 
-use std::fs::File;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use crossbeam_channel::bounded;
+use crossbeam_channel::{Receiver, bounded};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use sd_notify::NotifyState;
 
-use super::control_loop::{self, Command};
 use super::flow_desk::FlowDesk;
+use super::keeper::{Keeper, Survey};
 use super::managed::Managed;
-use super::options::ecn_cgroup;
 use super::output::Output;
 use super::rulebook::Rulebook;
 use super::service::Service;
-use super::{Options, VERSION, flow_watch, now, socket, spawn};
-use crate::datapath::{Installer, Port, ShaperKind, Tables};
-use crate::host::privilege::{self, Capability};
-use crate::host::{Change, Device, DeviceLock, Journal, Netlink, RunDir, bpffs};
-use crate::policy::{Config, ShaperChoice};
-use crate::report::{Event, LinkRate, ReadyDevice, Warning};
+use super::{
+    Options, VERSION, control_loop, flow_watch, locked, metrics_server, now, recorder, server,
+    spawn, stray,
+};
+use crate::host::{Device, LinkWatch, Netlink, PauseMarks, RunDir, files};
+use crate::policy::Config;
+use crate::report::{Event, Warning};
 
+/// Stops the daemon and leaves shaping in place, for the next one to adopt.
+pub(super) const HAND_OVER: Signal = Signal::SIGUSR2;
 const QUEUED_QUESTIONS: usize = 16_384;
+/// Also gathers a storm of link news into few listings.
+const TURN: Duration = Duration::from_millis(50);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The watchdog hears from us only while the control thread has ticked within this time.
+const CONTROL_IS_ALIVE: Duration = Duration::from_secs(2);
+
+pub fn run(options: &Options, run_dir: &Path, state_dir: &Path) -> Result<()> {
+    // Before any thread starts, so that a signal during start-up waits for an orderly stop.
+    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, HAND_OVER]);
+    signals.thread_block()?;
+    let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+
+    let (config, links) = (options.config()?, LinkWatch::open()?);
+    let survey = Survey::take(options, &config)?;
+    let metrics = metrics_server::bind(&config)?;
+    let (run_dir, devices) = (RunDir::claim(run_dir)?, survey.devices.clone());
+    let mut daemon = Daemon {
+        keeper: Keeper::new(options, survey, &run_dir)?,
+        output: Output::start(unbuffered_stdout()?)?,
+        marks: PauseMarks::new(run_dir.path(), state_dir),
+        run_dir: &run_dir,
+    };
+
+    let served = daemon.install(options, config, devices).and_then(|(service, changes)| {
+        let served = daemon
+            .start_threads(&service, changes, metrics, state_dir)
+            .and_then(|()| daemon.serve(&service, &signals, &links));
+        locked(&service.devices).clear();
+        served
+    });
+    daemon.finish(served)
+}
 
 struct Daemon<'a> {
-    options: &'a Options,
-    devices: Vec<Device>,
-    /// As it was at the start.
-    config: Arc<Config>,
-    ecn_cgroup: Option<File>,
+    keeper: Keeper<'a>,
     output: Output,
+    marks: PauseMarks,
+    run_dir: &'a RunDir,
 }
 
-pub fn run(options: &Options, run_dir: &Path) -> Result<()> {
-    // Before any thread starts, so that a signal during start-up waits for an orderly stop.
-    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
-    signals.thread_block()?;
-
-    let config = options.config()?;
-    let mut netlink = Netlink::open()?;
-    let devices = options.devices(&config, &mut netlink)?;
-    let links = options.link_rates(&config, &devices)?;
-    let ecn_cgroup = ecn_cgroup(&config)?;
-    privilege::require("run", &[Capability::NetAdmin, Capability::Bpf, Capability::Perfmon])?;
-    let _locks = devices.iter().map(DeviceLock::take).collect::<Result<Vec<_>>>()?;
-    for (device, &link) in devices.iter().zip(&links) {
-        options.port(&config, link).check(&mut netlink, device)?;
-    }
-
-    let run_dir = RunDir::claim(run_dir)?;
-    let mut journal = Journal::open(&run_dir, &mut netlink)?;
-    let daemon = Daemon {
-        options,
-        devices,
-        config: config.into(),
-        ecn_cgroup,
-        output: Output::start(std::io::stdout())?,
-    };
-    let served = daemon
-        .install(&links, &run_dir, &mut netlink, &mut journal)
-        .and_then(|installed| daemon.serve(installed, &run_dir, &signals));
-
-    let _ = std::fs::remove_file(run_dir.socket());
-    let restored = journal.undo(&mut netlink, |_| true);
-    if let Ok(signal) = &served {
-        daemon
-            .output
-            .emit(Event::Stopped { reason: signal.to_string(), restored: restored.is_ok() });
-    }
-    daemon.output.flush();
-    served?;
-    restored.context("the host was not fully restored; `viplane detach` tries again")
+/// A buffer would hide how much of a line a full disk has taken.
+fn unbuffered_stdout() -> Result<std::fs::File> {
+    Ok(std::io::stdout().as_fd().try_clone_to_owned()?.into())
 }
 
-struct Installed {
-    managed: Vec<Managed>,
-    tables: Tables,
-    rulebook: Rulebook,
-    /// Held back so that `ready` is the first line, and a failed start prints none.
-    warnings: Vec<(Warning, Option<String>, String)>,
+/// Nobody may be listening, and nothing depends on it.
+fn notify(state: NotifyState<'_>) {
+    let _ = sd_notify::notify(&[state]);
 }
 
 impl Daemon<'_> {
+    /// Also returns where the service says that the rules have changed.
     fn install(
-        &self,
-        links: &[LinkRate],
-        run_dir: &RunDir,
-        netlink: &mut Netlink,
-        journal: &mut Journal,
-    ) -> Result<Installed> {
-        let config = &self.config;
-        let mut warnings = Vec::new();
-        let unwanted = |index| self.devices.iter().all(|device| device.index != index);
-        journal.undo(netlink, |change| change.ifindex().is_some_and(unwanted))?;
+        &mut self,
+        options: &Options,
+        config: Config,
+        devices: Vec<Device>,
+    ) -> Result<(Arc<Service>, Receiver<()>)> {
+        let config = Arc::new(config);
+        let mut managed = self.keeper.load_all(devices.clone(), &config, self.run_dir)?;
+        let tables = self.keeper.tables()?;
+        let (flows, off_switch) = (FlowDesk::new(tables.flows()?), tables.off_switch()?);
+        flows.table.recount()?;
+        flows.name_devices(&devices);
+        off_switch.set_paused(self.marks.exist());
+        let (rulebook, unrestored) =
+            Rulebook::install(tables.rules()?, config.clone(), self.run_dir.live_rules())?;
+        self.keeper.warnings.extend(unrestored);
+        managed.iter_mut().try_for_each(|device| self.keeper.start(device, &config))?;
 
-        let mut pins = bpffs::system_mount();
-        if pins.is_none() {
-            journal.record(Change::Mount { path: run_dir.bpffs() })?;
-            match bpffs::mount_at(&run_dir.bpffs()) {
-                Ok(()) => pins = Some(run_dir.bpffs()),
-                Err(error) => {
-                    let message = format!("floors and ceilings may not outlive a crash: {error:#}");
-                    warnings.push((Warning::NotPinned, None, message));
-                }
-            }
-        }
-
-        let mut installer = Installer { netlink, journal, pins, tables: None };
-        let mut managed = Vec::new();
-        for (device, &link) in self.devices.iter().zip(links) {
-            let port =
-                Port::load(&mut installer, device.clone(), &self.options.port(config, link))?;
-            managed.push(Managed::new(port, config, link, self.options.stats_interval, now()));
-        }
-        let tables = installer.tables.take().context("there is no device to manage")?;
-        tables.flows()?.recount()?;
-        let rulebook = Rulebook::install(tables.rules()?, config.clone())?;
-
-        for device in &mut managed {
-            let (fallback, port) = (device.fallback(), &mut device.port);
-            let refusal = port.start(&mut installer, &fallback, now())?;
-            let iface = &port.info.iface;
-            if refusal.is_some() {
-                let message =
-                    format!("{iface} is classified at TC: {}", port.info.ingress_hook_reason);
-                warnings.push((Warning::XdpRefused, Some(iface.clone()), message));
-            }
-            if port.info.shaper == ShaperKind::Htb && config.shaper == ShaperChoice::Auto {
-                let message =
-                    format!("this kernel lacks the fq qdisc, so {iface} is shaped with htb");
-                warnings.push((Warning::HtbFallback, Some(iface.clone()), message));
-            }
-        }
-        Ok(Installed { managed, tables, rulebook, warnings })
+        let (rules_changed, changes) = bounded(1);
+        let service = Service {
+            options: options.clone(),
+            devices: managed.into(),
+            rulebook,
+            flows,
+            off_switch,
+            output: self.output.clone(),
+            socket: self.run_dir.socket(),
+            rules_changed,
+            started: Instant::now(),
+            last_tick: Instant::now().into(),
+        };
+        Ok((service.into(), changes))
     }
 
-    /// Returns the signal that stopped it.
-    fn serve(&self, installed: Installed, run_dir: &RunDir, signals: &SigSet) -> Result<Signal> {
-        let Installed { managed, tables, rulebook, warnings } = installed;
-        let (listener, netlink) = (socket::bind(run_dir)?, Netlink::open()?);
-        let ifaces = self.devices.iter().map(|device| (device.index, device.name.clone()));
-        let (flows, ring) = (FlowDesk::new(tables.flows()?, ifaces.collect()), tables.events()?);
-
-        let negotiate = |(cgroup, device): (_, &Managed)| device.port.negotiate_ecn(cgroup);
-        let _ecn_link = self.ecn_cgroup.as_ref().zip(managed.first()).map(negotiate).transpose()?;
-
-        let config = &self.config;
-        let ready =
-            |device: &Managed| ReadyDevice { port: device.port.info.clone(), link: device.link() };
+    fn start_threads(
+        &mut self,
+        service: &Arc<Service>,
+        changes: Receiver<()>,
+        metrics: Option<std::net::TcpListener>,
+        state_dir: &Path,
+    ) -> Result<()> {
+        let (listener, netlink, ring) =
+            (server::bind(service)?, Netlink::open()?, self.keeper.tables()?.events()?);
+        let published = service.rulebook.now();
         self.output.emit(Event::Ready {
             version: VERSION,
             pid: std::process::id(),
-            observe: config.observe,
-            rules: config.classifier.rules.rules.len(),
-            devices: managed.iter().map(ready).collect(),
+            observe: published.config.observe,
+            paused: service.off_switch.is_off(now()),
+            rules: published.rule_count(),
+            devices: locked(&service.devices).iter().map(Managed::summary).collect(),
         });
-        for (code, iface, message) in warnings {
-            self.output.warn(code, iface.as_deref(), message);
-        }
+        self.keeper.warnings.drain(..).for_each(|warning| self.output.emit(warning));
 
-        let ((control, inbox), (rules_changed, changes)) = (bounded(16), bounded(1));
-        let (asking, questions) = bounded(QUEUED_QUESTIONS);
-        let (options, devices, output) =
-            (self.options.clone(), self.devices.clone(), self.output.clone());
-        let started = Instant::now();
-        let service = Arc::new(Service {
-            options,
-            devices,
-            rulebook,
-            flows,
-            output,
-            control,
-            rules_changed,
-            started,
-        });
-
-        let output = self.output.clone();
-        let control =
-            spawn("control", move || control_loop::run(managed, netlink, &inbox, &output))?;
-        // These change nothing on the host, so they end with the process.
-        let start = |name, work: Box<dyn FnOnce(&Service) + Send>| {
+        let start = |name, work: Box<dyn FnOnce(&Arc<Service>) + Send>| {
             let service = service.clone();
             spawn(name, move || work(&service))
         };
+        let (asking, questions) = bounded(QUEUED_QUESTIONS);
+        let (events, history) = (self.output.subscribe(), crate::history::folder_in(state_dir));
+        start("control", Box::new(|service| control_loop::run(service, netlink)))?;
         start("news", Box::new(move |service| flow_watch::report_news(service, &ring, &asking)))?;
         start(
             "owners",
             Box::new(move |service| flow_watch::answer_questions(service, &questions)),
         )?;
         start("house", Box::new(move |service| flow_watch::keep_house(service, &changes)))?;
-        start(
-            "socket",
-            Box::new(move |service| socket::serve(&listener, |request| service.answer(request))),
-        )?;
+        start("stray", Box::new(|service| stray::watch(service)))?;
+        start("history", Box::new(|service| recorder::run(service, events, history)))?;
+        start("socket", Box::new(move |service| server::serve(&listener, service)))?;
+        if let Some(listener) = metrics {
+            start("metrics", Box::new(move |service| metrics_server::serve(&listener, service)))?;
+        }
+        notify(NotifyState::Ready);
+        Ok(())
+    }
 
-        let signal = loop {
-            match signals.wait()? {
-                // A failure has been told in a warning.
-                Signal::SIGHUP => drop(service.reload()),
-                stop => break stop,
+    /// Returns the signal that stopped it.
+    fn serve(
+        &mut self,
+        service: &Service,
+        signals: &SignalFd,
+        links: &LinkWatch,
+    ) -> Result<Signal> {
+        let (mut last_check, mut was_failing) = (Instant::now(), false);
+        let (mut was_marked, mut was_off) = (None, service.off_switch.is_off(now()));
+        loop {
+            match poll(
+                &mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)],
+                TURN.as_millis() as u16,
+            ) {
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(errno) => return Err(errno.into()),
             }
-        };
-        // If it panicked it has said so, and the host must be restored all the same.
-        drop((service.control.send(Command::Stop), control.join()));
-        Ok(signal)
+            match signals
+                .read_signal()?
+                .map(|info| Signal::try_from(info.ssi_signo as i32))
+                .transpose()?
+            {
+                // A failure has been told in a warning.
+                Some(Signal::SIGHUP) => drop(service.reload()),
+                Some(stop) => return Ok(stop),
+                None => {}
+            }
+
+            // `viplane pause` writes the switch itself, where it can reach the pins.
+            let is_marked = self.marks.exist();
+            if was_marked.replace(is_marked) != Some(is_marked) {
+                service.off_switch.set_paused(is_marked);
+            }
+            let is_off = service.off_switch.is_off(now());
+            if std::mem::replace(&mut was_off, is_off) != is_off {
+                self.output.emit(if is_off { Event::Paused } else { Event::Resumed });
+            }
+
+            let (link_news, is_due) = (links.drain(), last_check.elapsed() >= CHECK_INTERVAL);
+            if !link_news && !is_due {
+                continue;
+            }
+            let mut kept = self.keeper.follow_devices(service, link_news);
+            if is_due {
+                kept = kept.and(self.keeper.check_health(service));
+                last_check = Instant::now();
+            }
+            if is_due && locked(&service.last_tick).elapsed() < CONTROL_IS_ALIVE {
+                notify(NotifyState::Watchdog);
+            }
+            if let (false, Err(error)) = (std::mem::replace(&mut was_failing, kept.is_err()), kept)
+            {
+                self.output.warn(
+                    Warning::ControlFailed,
+                    None,
+                    format!("cannot keep up the devices: {error:#}"),
+                );
+            }
+        }
+    }
+
+    fn finish(mut self, served: Result<Signal>) -> Result<()> {
+        notify(NotifyState::Stopping);
+        let _ = files::remove(&self.run_dir.socket());
+        let restores = !matches!(served, Ok(HAND_OVER));
+        let mut restored = if restores { self.keeper.restore() } else { Ok(()) };
+        if let Ok(signal) = &served {
+            if restores {
+                restored = restored.and(files::remove(&self.run_dir.live_rules()));
+            }
+            self.output.emit(Event::Stopped {
+                reason: signal.to_string(),
+                restored: restores && restored.is_ok(),
+            });
+        }
+        self.output.flush();
+        served?;
+        restored.context("the host was not fully restored; `viplane detach` tries again")
     }
 }

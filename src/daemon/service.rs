@@ -1,42 +1,48 @@
 //! What a running daemon can be asked to do, by a signal or over its socket.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
-use crossbeam_channel::{Sender, bounded};
+use crossbeam_channel::Sender;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::json;
 
-use super::Options;
-use super::control_loop::Command;
 use super::flow_desk::FlowDesk;
+use super::managed::Managed;
 use super::output::Output;
 use super::rulebook::Rulebook;
+use super::run::HAND_OVER;
 use super::socket::{Answer, Lifetime, Request};
+use super::{Options, locked, now, server};
+use crate::datapath::OffSwitch;
 use crate::failure::Kind;
-use crate::host::Device;
 use crate::policy::Rule;
 use crate::report::{Event, RuleChange, Status, Warning};
 
-const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
-
 pub struct Service {
     pub options: Options,
-    pub devices: Vec<Device>,
+    pub devices: Mutex<Vec<Managed>>,
     pub rulebook: Rulebook,
     pub flows: FlowDesk,
+    pub off_switch: OffSwitch,
     pub output: Output,
-    pub control: Sender<Command>,
+    pub socket: PathBuf,
     pub rules_changed: Sender<()>,
     pub started: Instant,
+    /// The control thread's.
+    pub last_tick: Mutex<Instant>,
 }
 
 impl Service {
     pub fn answer(&self, request: Request) -> Result<Answer> {
         let list =
             |filter, explains| self.flows.list(&filter, explains, &self.rulebook.now().editions);
+        let done = || Answer::Done(json!({ "v": 1 }));
         Ok(match request {
-            Request::Status => Answer::Status(self.status()?),
+            Request::Status => Answer::Status(self.status()),
             Request::Reload => Answer::Done(json!({ "v": 1, "rules": self.reload()? })),
             Request::RuleAdd { rule, lifetime } => {
                 Answer::Done(json!({ "v": 1, "name": self.add_rule(*rule, lifetime)? }))
@@ -44,27 +50,39 @@ impl Service {
             Request::RuleRemove { name } => {
                 Answer::Done(json!({ "v": 1, "removed": self.remove_rule(name)? }))
             }
-            Request::RuleList => Answer::Rules(self.rulebook.now().list(Instant::now())),
+            Request::RuleList => {
+                Answer::Rules(self.rulebook.now().list(|rule| self.flows.matched_ago_s(rule)))
+            }
             Request::Flows(filter) => Answer::Flows(list(filter, false)?),
             Request::Explain(filter) => Answer::Flows(list(filter, true)?),
+            Request::Rest { lifetime } => {
+                self.off_switch
+                    .rest_until(now() + lifetime.map(Lifetime::duration).unwrap_or_default());
+                done()
+            }
+            // The server goes on with these once it has answered.
+            Request::Events | Request::Stop { .. } => done(),
         })
     }
 
-    fn status(&self) -> Result<Status> {
-        let (reply, devices) = bounded(1);
-        let _ = self.control.send_timeout(Command::Status(reply), STATUS_TIMEOUT);
-        let devices = devices.recv_timeout(STATUS_TIMEOUT).context("control does not answer")?;
+    pub fn stop(&self, for_upgrade: bool) -> Result<()> {
+        Ok(kill(Pid::this(), if for_upgrade { HAND_OVER } else { Signal::SIGTERM })?)
+    }
+
+    pub fn status(&self) -> Status {
         let published = self.rulebook.now();
-        Ok(Status {
+        Status {
             v: 1,
             version: super::VERSION.into(),
             pid: std::process::id(),
             uptime_s: self.started.elapsed().as_secs(),
             observe: published.config.observe,
+            paused: self.off_switch.is_off(now()),
+            config_hash: format!("{:08x}", published.config.hash),
             rules: published.rule_count(),
             flows: self.flows.counts(),
-            devices,
-        })
+            devices: locked(&self.devices).iter().map(|device| device.status(now())).collect(),
+        }
     }
 
     /// Returns how many rules are in force. A failure is also a warning in the event stream.
@@ -77,12 +95,14 @@ impl Service {
     }
 
     fn try_reload(&self) -> Result<usize> {
-        // A signal and a request may come together, and control must hear of them in order.
-        static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        // A signal and a request may come together, and the devices must hear of them in order.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock();
 
         let mut new = self.options.config()?;
-        let links = self.options.link_rates(&new, &self.devices)?;
+        for device in locked(&self.devices).iter() {
+            self.options.checked_link_rate(&new, device.port.device())?;
+        }
         let needs_restart = new.keep_what_needs_a_restart(&self.rulebook.now().config);
         let new = Arc::new(new);
         self.rulebook
@@ -90,10 +110,14 @@ impl Service {
 
         if needs_restart {
             let message =
-                "iface, shaper, xdp, observe and negotiate_ecn change only with a restart";
+                "iface, shaper, xdp, observe, negotiate_ecn and metrics change only with a restart";
             self.output.warn(Warning::RestartNeeded, None, message);
         }
-        self.control.send(Command::Reconfigure(new, links)).ok().context("control has stopped")?;
+        for device in locked(&self.devices).iter_mut() {
+            device.reconfigure(&new, self.options.link_rate(&new, device.port.device()));
+            device.health.allow_repairs_again();
+        }
+        server::set_mode(self)?;
         let rules = self.move_flows();
         self.output.emit(Event::Reloaded { rules });
         Ok(rules)

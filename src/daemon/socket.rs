@@ -1,9 +1,7 @@
-//! The control socket: one JSON request and one JSON answer for each connection.
+//! The control socket's protocol, and its client: a line of JSON each way, for each connection.
 
-use std::fs::{self, Permissions};
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
@@ -17,8 +15,6 @@ use crate::host::RunDir;
 use crate::policy::Rule;
 use crate::report::{FlowFilter, FlowList, RuleList, Status};
 
-const MAX_REQUEST_BYTES: u64 = 64 * 1024;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// For work that grows with the rules or the flows.
 const LONG_ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,11 +25,36 @@ const MAX_LIFETIME: Duration = Duration::from_secs(365 * 86_400);
 pub enum Request {
     Status,
     Reload,
-    RuleAdd { rule: Box<Rule>, lifetime: Option<Lifetime> },
-    RuleRemove { name: String },
+    RuleAdd {
+        rule: Box<Rule>,
+        lifetime: Option<Lifetime>,
+    },
+    RuleRemove {
+        name: String,
+    },
     RuleList,
     Flows(FlowFilter),
     Explain(FlowFilter),
+    /// The events follow the answer.
+    Events,
+    /// A pause that ends by itself. With no lifetime, it ends now.
+    Rest {
+        lifetime: Option<Lifetime>,
+    },
+    /// The connection closes once the daemon has ended.
+    Stop {
+        #[serde(default)]
+        for_upgrade: bool,
+    },
+}
+
+impl Request {
+    pub(super) fn only_reads(&self) -> bool {
+        matches!(
+            self,
+            Self::Status | Self::RuleList | Self::Flows(_) | Self::Explain(_) | Self::Events
+        )
+    }
 }
 
 #[derive(Serialize)]
@@ -51,7 +72,7 @@ pub(super) enum Answer {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Lifetime(Duration);
+pub struct Lifetime(pub Duration);
 
 impl Lifetime {
     pub fn duration(self) -> Duration {
@@ -80,63 +101,56 @@ impl std::fmt::Display for Lifetime {
 
 crate::policy::serde_as_text!(Lifetime, "a lifetime such as \"10m\"");
 
-pub(super) fn bind(run_dir: &RunDir) -> Result<UnixListener> {
-    // We hold the folder's lock, so a socket that is there is a dead run's.
-    let path = run_dir.socket();
-    let _ = fs::remove_file(&path);
-    let listener = UnixListener::bind(&path).context("cannot create the control socket")?;
-    fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-    Ok(listener)
-}
-
-pub(super) fn serve(listener: &UnixListener, answer: impl Fn(Request) -> Result<Answer>) {
-    for client in listener.incoming() {
-        match client {
-            // A client that hangs up has only itself to tell.
-            Ok(client) => drop(converse(&client, &answer)),
-            Err(_) => std::thread::sleep(REQUEST_TIMEOUT),
-        }
-    }
-}
-
-fn converse(client: &UnixStream, answer: impl Fn(Request) -> Result<Answer>) -> io::Result<()> {
-    client.set_read_timeout(Some(REQUEST_TIMEOUT))?;
-    client.set_write_timeout(Some(REQUEST_TIMEOUT))?;
-    let mut line = Vec::new();
-    BufReader::new(client.take(MAX_REQUEST_BYTES)).read_until(b'\n', &mut line)?;
-
-    let request = serde_json::from_slice(&line).map_err(|error| match line.len() as u64 {
-        MAX_REQUEST_BYTES => Kind::Usage.error("bad request: it may be at most 64 KiB"),
-        _ => Kind::Usage.error(format!("bad request: {error}")),
-    });
-    let refused =
-        |error| Answer::Refused { code: Kind::of(&error) as u8, error: format!("{error:#}") };
-    let mut client = BufWriter::new(client);
-    serde_json::to_writer(&mut client, &request.and_then(answer).unwrap_or_else(refused))?;
-    client.write_all(b"\n").and_then(|()| client.flush())
-}
-
-/// The client's side.
 pub fn ask(run_dir: &Path, request: &Request) -> Result<Value> {
     Ok(serde_json::from_str(&ask_for_text(run_dir, request)?)?)
 }
 
 /// One line of JSON.
 pub fn ask_for_text(run_dir: &Path, request: &Request) -> Result<String> {
+    converse(run_dir, request).map(|(answer, _)| answer)
+}
+
+pub fn status(run_dir: &Path) -> Result<Status> {
+    serde_json::from_value(ask(run_dir, &Request::Status)?)
+        .context("the daemon is of another version")
+}
+
+/// Whether a daemon has the socket, be it ever so stuck.
+pub fn is_listening(run_dir: &Path) -> bool {
+    !connect(run_dir).is_err_and(|error| is_absence(&error))
+}
+
+fn connect(run_dir: &Path) -> io::Result<UnixStream> {
+    UnixStream::connect(RunDir::open(run_dir)?.socket())
+}
+
+fn is_absence(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
+}
+
+/// The answer, and the connection for what comes after it.
+pub fn converse(run_dir: &Path, request: &Request) -> Result<(String, BufReader<UnixStream>)> {
     let timeout =
         if matches!(request, Request::Status) { ANSWER_TIMEOUT } else { LONG_ANSWER_TIMEOUT };
     let shown = run_dir.display();
     let exchange = || {
-        let mut daemon = UnixStream::connect(RunDir::open(run_dir)?.socket())?;
+        let mut daemon = connect(run_dir)?;
         daemon.set_read_timeout(Some(timeout))?;
-        daemon.write_all(format!("{}\n", json!(request)).as_bytes())?;
-        io::read_to_string(daemon)
+        // A refusal may come before the request has been read, and says more than this would.
+        let _ = daemon.write_all(format!("{}\n", json!(request)).as_bytes());
+        let (mut daemon, mut answer) = (BufReader::new(daemon), String::new());
+        daemon.read_line(&mut answer)?;
+        if answer.ends_with('\n') {
+            Ok((answer, daemon))
+        } else {
+            Err(io::ErrorKind::UnexpectedEof.into())
+        }
     };
-    let text = exchange().map_err(|error| match error.kind() {
+    let (answer, daemon) = exchange().map_err(|error: io::Error| match error.kind() {
         io::ErrorKind::PermissionDenied => {
             Kind::Permission.error(format!("the control socket in {shown} is root's"))
         }
-        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+        _ if is_absence(&error) => {
             Kind::Unavailable.error(format!("no viplane is running with the run directory {shown}"))
         }
         _ => Kind::Unavailable.error(format!("the viplane in {shown} does not answer: {error}")),
@@ -147,10 +161,10 @@ pub fn ask_for_text(run_dir: &Path, request: &Request) -> Result<String> {
         error: Option<String>,
         code: Option<u64>,
     }
-    match serde_json::from_str(&text).context("the daemon's answer is not JSON")? {
+    match serde_json::from_str(&answer).context("the daemon's answer is not JSON")? {
         Refusal { error: Some(error), code } => {
             Err(Kind::with_code(code.unwrap_or(1)).error(error))
         }
-        _ => Ok(text),
+        _ => Ok((answer, daemon)),
     }
 }

@@ -1,23 +1,29 @@
 //! Attaches the programs to a device, or swaps them into the links that an earlier run pinned.
 
+use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use anyhow::{Context, Result};
 use libbpf_rs::{TC_EGRESS, TC_INGRESS, TcHookBuilder};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Hook, Programs, sys};
+use super::{Features, Hook, Programs, sys};
 use crate::failure::Kind;
+use crate::host::qdisc::{CLSACT_EGRESS, CLSACT_INGRESS};
 use crate::host::{Change, Device, FILTER_HANDLE, FILTER_PRIORITY, Journal, Netlink, qdisc};
 use crate::policy::{Direction, XdpChoice};
 
 /// Drivers that take an XDP program without dropping the link or turning offloads off.
 const GENTLE_DRIVERS: [&str; 1] = ["mlx5_core"];
 
+const TC_HOOKS: [(Hook, Direction, &str); 2] =
+    [(Hook::Ingress, Direction::Ingress, "ingress"), (Hook::Egress, Direction::Egress, "egress")];
+
 /// Where arriving packets are classified.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum IngressHook {
     XdpNative,
@@ -25,7 +31,7 @@ pub enum IngressHook {
     Tc,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TcHookKind {
     Tcx,
@@ -44,11 +50,12 @@ impl fmt::Display for IngressHook {
 
 impl IngressHook {
     /// The hook to try, and why.
-    pub fn choose(choice: XdpChoice, device: &Device) -> (Self, String) {
+    pub fn choose(choice: XdpChoice, device: &Device, features: Features) -> (Self, String) {
         let driver = device.driver().filter(|_| device.is_physical());
         match (choice, driver) {
             (XdpChoice::Off, _) => (Self::Tc, "XDP was turned off".into()),
             _ if !device.has_ethernet => (Self::Tc, "XDP needs an Ethernet header".into()),
+            _ if !features.xdp_load => (Self::Tc, "this kernel cannot copy payload at XDP".into()),
             (XdpChoice::Native, _) => (Self::XdpNative, "it was asked for".into()),
             (XdpChoice::Generic, _) => (Self::XdpGeneric, "it was asked for".into()),
             (XdpChoice::Auto, None) => (Self::Tc, "XDP would slow a virtual device".into()),
@@ -66,7 +73,7 @@ impl IngressHook {
 pub struct Links {
     device: u32,
     folder: Option<PathBuf>,
-    held: Vec<OwnedFd>,
+    held: HashMap<&'static str, OwnedFd>,
 }
 
 impl Links {
@@ -76,7 +83,14 @@ impl Links {
             fs::create_dir_all(folder)
                 .with_context(|| format!("cannot create {}", folder.display()))?;
         }
-        Ok(Self { device, folder, held: Vec::new() })
+        Ok(Self { device, folder, held: HashMap::new() })
+    }
+
+    /// The ids of the programs that an earlier run's links hold, which we are about to replace.
+    pub fn adopted_programs(&self) -> Vec<u32> {
+        let pins = self.folder.iter().flat_map(fs::read_dir).flatten().flatten();
+        pins.filter_map(|pin| Some(libbpf_rs::Link::open(pin.path()).ok()?.info().ok()?.prog_id))
+            .collect()
     }
 
     /// A refusal is for the caller to work around, so it comes back as it is.
@@ -95,36 +109,59 @@ impl Links {
         Ok(attached)
     }
 
+    /// Makes whatever is missing, and then removes what an earlier run attached in the other way.
     pub fn attach_tc(
         &mut self,
         programs: &Programs,
+        kind: TcHookKind,
         netlink: &mut Netlink,
         journal: &mut Journal,
-    ) -> Result<TcHookKind> {
-        for (hook, direction, name) in [
-            (Hook::Ingress, Direction::Ingress, "ingress"),
-            (Hook::Egress, Direction::Egress, "egress"),
-        ] {
-            let (program, device) = (programs.fd(hook)?, self.device);
-            match self.link(name, program, || sys::attach_tcx(program, device, direction)) {
-                Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
-                    attach_filters(programs, device, netlink, journal)?;
-                    return Ok(TcHookKind::ClsBpf);
-                }
-                attached => attached.with_context(|| format!("cannot attach at TC {name}"))?,
-            }
+    ) -> Result<()> {
+        let ifindex = self.device;
+        if kind == TcHookKind::ClsBpf {
+            attach_filters(programs, ifindex, netlink, journal)?;
+            TC_HOOKS.iter().for_each(|(.., name)| self.discard(name));
+            return Ok(());
         }
-        Ok(TcHookKind::Tcx)
+        for (hook, direction, name) in TC_HOOKS {
+            let program = programs.fd(hook)?;
+            self.link(name, program, || sys::attach_tcx(program, ifindex, direction))
+                .with_context(|| format!("cannot attach at TC {name}"))?;
+        }
+        journal.undo(netlink, |change| {
+            [Change::Filters { ifindex }, Change::Clsact { ifindex }].contains(change)
+        })
+    }
+
+    pub fn is_tc_attached(
+        &self,
+        programs: &Programs,
+        kind: TcHookKind,
+        netlink: &mut Netlink,
+    ) -> Result<bool> {
+        let mut present = 0;
+        for ((hook, direction, _), parent) in
+            TC_HOOKS.into_iter().zip([CLSACT_INGRESS, CLSACT_EGRESS])
+        {
+            present += usize::from(match kind {
+                TcHookKind::Tcx => sys::tcx_programs(self.device, direction)?
+                    .contains(&sys::program_info(programs.fd(hook)?)?.id),
+                TcHookKind::ClsBpf => qdisc::filters(netlink, self.device, parent)?
+                    .iter()
+                    .any(|filter| filter.handle == FILTER_HANDLE),
+            });
+        }
+        Ok(present == TC_HOOKS.len())
     }
 
     fn link(
         &mut self,
-        name: &str,
+        name: &'static str,
         program: BorrowedFd<'_>,
         create: impl FnOnce() -> io::Result<OwnedFd>,
     ) -> io::Result<()> {
         let pin = self.folder.as_ref().map(|folder| folder.join(name));
-        let earlier = pin.as_deref().and_then(|pin| sys::open_pin(pin).ok());
+        let earlier = self.held.remove(name).or_else(|| sys::open_pin(pin.as_deref()?).ok());
         let link = match earlier.filter(|link| sys::update_link(link.as_fd(), program).is_ok()) {
             Some(adopted) => adopted,
             None => {
@@ -134,7 +171,7 @@ impl Links {
                 link
             }
         };
-        self.held.push(link);
+        self.held.insert(name, link);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::host::qdisc::{self, Handle, Node, Qdisc};
+use crate::host::qdisc::{self, Handle, Qdisc};
 use crate::host::{Device, Netlink, ROOT_HANDLE};
 
 /// Makes whatever is missing. What is already there keeps its packets.
@@ -34,12 +34,4 @@ pub fn put_root(netlink: &mut Netlink, device: &Device, root: Qdisc) -> Result<(
         None => {}
     }
     root.put(netlink, device.index, Handle::ROOT, ROOT_HANDLE)
-}
-
-/// Whether every queue still honours stamps.
-pub fn is_intact(qdiscs: &[Node]) -> bool {
-    let ours =
-        |qdisc: &&Node| qdisc.handle == ROOT_HANDLE || qdisc.parent.major == ROOT_HANDLE.major;
-    let mut ours = qdiscs.iter().filter(ours).peekable();
-    ours.peek().is_some() && ours.all(|qdisc| qdisc.kind == "fq" || qdisc.parent == Handle::ROOT)
 }

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::intf::{self, collective, evidence, job_tie, lane_from, reason, stack, tunnel, volume};
@@ -17,7 +18,7 @@ pub struct FlowId {
     pub tunnel_id: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tunnel {
     pub kind: String,
     pub vni: Option<u32>,
@@ -25,7 +26,7 @@ pub struct Tunnel {
 }
 
 /// Why a flow is in its lane.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {
     Default,
     /// The rule's index, and the generation of the rules that it counts in.
@@ -38,7 +39,7 @@ pub enum Cause {
 }
 
 /// What a flow's stack was told by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Evidence {
     Process,

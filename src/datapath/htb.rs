@@ -62,8 +62,6 @@ pub struct HtbShaper {
     link_debt: Duration,
     link_rate: Rate,
     link_sent: Option<(Time, u64)>,
-    /// What adopted classes had counted before we started.
-    inherited: PerLane<Stats>,
 }
 
 impl HtbShaper {
@@ -79,11 +77,9 @@ impl HtbShaper {
             link_debt: Duration::ZERO,
             link_rate: Rate::MAX,
             link_sent: None,
-            inherited: PerLane::default(),
         };
         shaper.apply(netlink, fallback)?;
         shaper.set_fallback(netlink, &fallback.egress)?;
-        shaper.inherited = shaper.read(netlink, Time::default())?;
         Ok(shaper)
     }
 
@@ -168,9 +164,8 @@ impl HtbShaper {
             let leaves = || LEAVES.iter().filter(|leaf| leaf.1 == lane).map(|leaf| stats(leaf.0));
             let sum = |field: fn(Stats) -> u64| leaves().map(field).sum::<u64>();
             Stats {
-                sent_bytes: sum(|leaf| leaf.sent_bytes)
-                    .saturating_sub(self.inherited[lane].sent_bytes),
-                drops: sum(|leaf| leaf.drops).saturating_sub(self.inherited[lane].drops),
+                sent_bytes: sum(|leaf| leaf.sent_bytes),
+                drops: sum(|leaf| leaf.drops),
                 backlog_bytes: sum(|leaf| leaf.backlog_bytes),
             }
         }))

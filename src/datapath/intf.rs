@@ -18,7 +18,7 @@ macro_rules! plain {
 }
 plain!(flow_key, flow, flow_event, shared, switches, plan, budget, meters);
 plain!(peer_key, scopes, port_key, rule_match, ruleset, name_state);
-plain!(owner_answer, server_name);
+plain!(owner_answer, server_name, off_switch);
 
 // Policy cannot see this file, so it has its own copies of these.
 const _: () = {

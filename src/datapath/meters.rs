@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::intf::{self, counter, from_bytes};
@@ -12,6 +13,7 @@ use crate::policy::{Direction, PerDirection, PerLane};
 pub struct LaneTotals {
     pub packets: u64,
     pub bytes: u64,
+    pub unshaped_bytes: u64,
     pub acked_bytes: u64,
     pub delay_ns: u64,
     pub queue_ns: u64,
@@ -28,7 +30,7 @@ pub struct LaneTotals {
 macro_rules! counters {
     ($($field:ident: $number:ident,)*) => {
         /// Packets that took an unusual path.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(default)]
         pub struct Counters {
             $(pub $field: u64,)*
@@ -90,6 +92,7 @@ impl Meters {
                 LaneTotals {
                     packets: sum(|meter| meter.packets),
                     bytes: sum(|meter| meter.bytes),
+                    unshaped_bytes: sum(|meter| meter.unshaped_bytes),
                     acked_bytes: sum(|meter| meter.acked_bytes),
                     delay_ns: sum(|meter| meter.delay_ns),
                     queue_ns: sum(|meter| meter.queue_ns),
@@ -123,6 +126,7 @@ impl LaneTotals {
         Self {
             packets: self.packets.wrapping_sub(earlier.packets),
             bytes: self.bytes.saturating_sub(earlier.bytes),
+            unshaped_bytes: self.unshaped_bytes.wrapping_sub(earlier.unshaped_bytes),
             acked_bytes: self.acked_bytes.wrapping_sub(earlier.acked_bytes),
             delay_ns: self.delay_ns.wrapping_sub(earlier.delay_ns),
             queue_ns: self.queue_ns.wrapping_sub(earlier.queue_ns),

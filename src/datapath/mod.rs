@@ -2,6 +2,7 @@
 
 mod attach;
 mod edt;
+mod features;
 mod flow;
 mod flows;
 mod htb;
@@ -9,6 +10,8 @@ pub mod intf;
 mod mapped;
 mod meters;
 pub mod native;
+pub mod neighbours;
+mod off_switch;
 mod port;
 mod programs;
 mod rules;
@@ -17,14 +20,18 @@ mod sampler;
 mod schedule;
 mod shaper;
 mod sys;
+mod tables;
 
 pub use attach::{IngressHook, TcHookKind};
+pub use features::{Feature, Features};
 pub use flow::{Cause, Collective, Evidence, Flow, FlowId, JobTie, Tunnel, Volume};
 pub use flows::{FlowCounts, FlowEvents, FlowTable, News, OwnerAnswer};
 pub use meters::{Counters, LaneTotals, Totals};
+pub use off_switch::OffSwitch;
 pub use port::{Installer, Port, PortInfo, PortOptions};
-pub use programs::{Hook, LoadOptions, Programs, Tables};
+pub use programs::{Hook, KERNEL_BTF, LoadOptions, Programs};
 pub use rules::RuleMaps;
 pub use schedule::{LEASE, Schedules};
-pub use shaper::ShaperKind;
-pub use sys::{Skb, TestRun, attach_xdp, test_run};
+pub use shaper::{Qdiscs, ShaperKind};
+pub use sys::{ProgramInfo, Skb, TestRun, attach_tcx, attach_xdp, tcx_programs, test_run};
+pub use tables::Tables;

@@ -5,19 +5,19 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::attach::Links;
 use super::htb::HtbShaper;
-use super::intf::limit;
 use super::sampler::Sampler;
 use super::{
-    Hook, IngressHook, LoadOptions, Programs, ShaperKind, Tables, TcHookKind, Totals, edt, shaper,
-    sys,
+    Features, Hook, IngressHook, LoadOptions, Programs, Qdiscs, ShaperKind, Tables, TcHookKind,
+    Totals, edt, neighbours, shaper, sys,
 };
 use crate::control::{Plan, Sample, Time};
 use crate::host::qdisc;
-use crate::host::{Change, Device, Journal, Netlink, ROOT_HANDLE, bpffs, wall_offset_nanos};
+use crate::host::{Change, Device, Journal, Netlink, bpffs, wall_offset_nanos};
 use crate::policy::{PerDirection, Rate, ShaperChoice, XdpChoice};
 
 #[derive(Clone, Copy, Debug)]
@@ -28,22 +28,29 @@ pub struct PortOptions {
     pub link_rate: Option<Rate>,
     pub replace_qdisc: bool,
     pub negotiates_ecn: bool,
+    pub features: Features,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PortInfo {
     pub iface: String,
     pub ifindex: u32,
+    /// The bond, VLAN or bridge that was asked for, whose traffic this device carries.
+    #[serde(default)]
+    pub carries: Option<String>,
     pub shaper: ShaperKind,
+    /// Whether the fq that releases our stamps is another program's.
+    #[serde(default)]
+    pub shares_fq: bool,
     pub tc_hook: TcHookKind,
     pub ingress_hook: IngressHook,
     pub ingress_hook_reason: String,
 }
 
 /// What making ports needs. Every change to the host goes through the journal.
-pub struct Installer<'a> {
-    pub netlink: &'a mut Netlink,
-    pub journal: &'a mut Journal,
+pub struct Installer {
+    pub netlink: Netlink,
+    pub journal: Journal,
     /// A mounted bpffs.
     pub pins: Option<PathBuf>,
     /// Made by the first port.
@@ -61,27 +68,17 @@ pub struct Port {
     sampler: Sampler,
 }
 
-impl PortOptions {
-    /// Finds what would stop a port from being made, before anything has been changed.
-    pub fn check(&self, netlink: &mut Netlink, device: &Device) -> Result<()> {
-        if self.shaper.is_some() && !self.replace_qdisc {
-            shaper::refuse_foreign_qdisc(netlink, device)?;
-        }
-        Ok(())
-    }
-}
-
 impl Port {
     /// Loads the programs. No packet meets them until `start`.
-    pub fn load(
-        installer: &mut Installer<'_>,
-        device: Device,
-        options: &PortOptions,
-    ) -> Result<Self> {
+    pub fn load(installer: &mut Installer, device: Device, options: &PortOptions) -> Result<Self> {
         let Installer { netlink, journal, .. } = installer;
         let ifindex = device.index;
+        let shares_fq = options.shaper.is_some()
+            && !options.replace_qdisc
+            && Qdiscs::judge(&qdisc::list(netlink, ifindex)?) == Qdiscs::SharedFq;
         let shaper = match options.shaper {
             None => ShaperKind::None,
+            Some(_) if shares_fq => ShaperKind::Edt,
             Some(choice) => {
                 if device.tx_queue_len == 0 {
                     journal.record(Change::ZeroQueueLength { ifindex })?;
@@ -101,8 +98,8 @@ impl Port {
         }
         let links = Links::new(ifindex, pins.as_deref())?;
 
-        let (ingress_hook, ingress_hook_reason) = IngressHook::choose(options.xdp, &device);
-        let flows = format!("flows-v{}", limit::MAP_LAYOUT_VERSION.0);
+        let (ingress_hook, ingress_hook_reason) =
+            IngressHook::choose(options.xdp, &device, options.features);
         let load = LoadOptions {
             ifindex,
             shaper,
@@ -110,15 +107,26 @@ impl Port {
             with_xdp: ingress_hook != IngressHook::Tc,
             negotiates_ecn: options.negotiates_ecn,
             manual_clock: false,
-            flow_table_pin: pins.map(|pins| pins.join(flows)),
+            pins,
+            features: options.features,
         };
         let (programs, tables) = Programs::load(&load, installer.tables.as_ref())?;
-        installer.tables = Some(tables);
+        let tables = installer.tables.get_or_insert(tables);
+        load.pins.iter().try_for_each(|pins| tables.pin_in(pins))?;
 
-        let (iface, tc_hook) = (device.name.clone(), TcHookKind::Tcx);
+        let info = PortInfo {
+            iface: device.name.clone(),
+            ifindex,
+            carries: device.carries.clone(),
+            shaper,
+            shares_fq,
+            tc_hook: if options.features.tcx { TcHookKind::Tcx } else { TcHookKind::ClsBpf },
+            ingress_hook,
+            ingress_hook_reason,
+        };
         Ok(Self {
-            info: PortInfo { iface, ifindex, shaper, tc_hook, ingress_hook, ingress_hook_reason },
-            sampler: Sampler::new(device.mtu),
+            info,
+            sampler: Sampler::default(),
             device,
             programs,
             links,
@@ -130,36 +138,39 @@ impl Port {
     /// Installs the shaper, then the programs. Returns the kernel's error if it refused XDP.
     pub fn start(
         &mut self,
-        installer: &mut Installer<'_>,
+        installer: &mut Installer,
         fallback: &PerDirection<Plan>,
         now: Time,
     ) -> Result<Option<std::io::Error>> {
         let Installer { netlink, journal, .. } = installer;
-        let root = Change::RootQdisc { ifindex: self.device.index };
-        if self.info.shaper == ShaperKind::None {
-            // An earlier run may have crashed while shaping.
-            journal.undo(netlink, |change| *change == root)?;
-        } else {
-            journal.record(root)?;
-        }
-        self.install_shaper(netlink, fallback)?;
+        neighbours::detach_copies(&self.device, &self.links.adopted_programs())?;
+        self.install_shaper(netlink, journal, fallback)?;
         self.programs.schedules.set_fallback(fallback, fallback.egress.link_rate);
         self.apply(netlink, fallback, now)?;
+        self.sample(netlink, now)?;
 
         let refusal = self.links.attach_xdp(&self.programs, self.info.ingress_hook)?.err();
         if let Some(error) = &refusal {
             let wanted = std::mem::replace(&mut self.info.ingress_hook, IngressHook::Tc);
             self.info.ingress_hook_reason = format!("the kernel refused {wanted}: {error}");
         }
-        self.info.tc_hook = self.links.attach_tc(&self.programs, netlink, journal)?;
+        self.links.attach_tc(&self.programs, self.info.tc_hook, netlink, journal)?;
         Ok(refusal)
     }
 
-    fn install_shaper(
+    /// Makes what is missing of our qdiscs.
+    pub fn install_shaper(
         &mut self,
         netlink: &mut Netlink,
+        journal: &mut Journal,
         fallback: &PerDirection<Plan>,
     ) -> Result<()> {
+        let root = Change::RootQdisc { ifindex: self.device.index };
+        if self.info.shaper == ShaperKind::None || self.info.shares_fq {
+            // An earlier run may have crashed while shaping.
+            return journal.undo(netlink, |change| *change == root);
+        }
+        journal.record(root)?;
         let installed = match self.info.shaper {
             ShaperKind::None => Ok(()),
             ShaperKind::Edt => edt::install(netlink, &self.device),
@@ -170,24 +181,32 @@ impl Port {
         installed.with_context(|| format!("cannot shape {}", self.device.name))
     }
 
+    pub fn are_programs_attached(&self, netlink: &mut Netlink) -> Result<bool> {
+        self.links.is_tc_attached(&self.programs, self.info.tc_hook, netlink)
+    }
+
+    pub fn attach_again(&mut self, installer: &mut Installer) -> Result<()> {
+        self.links.attach_tc(
+            &self.programs,
+            self.info.tc_hook,
+            &mut installer.netlink,
+            &mut installer.journal,
+        )
+    }
+
     /// Has the cgroup's connections ask for ECN, until the result is dropped or the process ends.
     pub fn negotiate_ecn(&self, cgroup: &File) -> Result<OwnedFd> {
         let program = self.programs.fd(Hook::Connect)?;
         sys::attach_sock_ops(program, cgroup.as_fd()).context("cannot hook the cgroup")
     }
 
-    /// Whether the qdiscs that carry out the plan are still there.
-    pub fn is_shaping_intact(&self, netlink: &mut Netlink) -> Result<bool> {
-        let qdiscs = qdisc::list(netlink, self.device.index)?;
-        Ok(match self.info.shaper {
-            ShaperKind::None => true,
-            ShaperKind::Edt => edt::is_intact(&qdiscs),
-            ShaperKind::Htb => qdiscs.iter().any(|qdisc| qdisc.handle == ROOT_HANDLE),
-        })
+    pub fn device(&self) -> &Device {
+        &self.device
     }
 
-    pub fn mtu(&self) -> u32 {
-        self.device.mtu
+    pub fn update_device(&mut self, device: Device) {
+        (self.info.iface, self.info.carries) = (device.name.clone(), device.carries.clone());
+        self.device = device;
     }
 
     /// As of the last sample.
@@ -197,6 +216,7 @@ impl Port {
 
     pub fn sample(&mut self, netlink: &mut Netlink, now: Time) -> Result<PerDirection<Sample>> {
         let classes = self.htb.as_mut().map(|htb| htb.read(netlink, now)).transpose()?;
+        self.sampler.mtu = self.device.mtu;
         self.sampler.sample(&self.programs, classes.as_ref(), &self.plan, now)
     }
 

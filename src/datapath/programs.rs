@@ -8,19 +8,19 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{MapHandle, PrintLevel, ProgramType, libbpf_sys};
+use libbpf_rs::{MapHandle, PrintLevel};
 
 use super::intf::skeleton::{DatapathSkel, DatapathSkelBuilder};
 use super::intf::{self, switches};
 use super::mapped::MappedArray;
 use super::meters::Meters;
-use super::ruleset::Rulesets;
-use super::{FlowEvents, FlowTable, RuleMaps, Schedules, ShaperKind, Totals};
+use super::sys::{ProgramInfo, program_info};
+use super::{Features, Schedules, ShaperKind, Tables, Totals};
 use crate::control::Time;
 use crate::failure::Kind;
 use crate::host::cgroup;
 
-const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 /// The end of a verifier's log names what it refused.
 const LOG_LINES_SHOWN: usize = 12;
 
@@ -43,50 +43,24 @@ pub struct LoadOptions {
     pub negotiates_ecn: bool,
     /// Time stands still until `set_clock` moves it.
     pub manual_clock: bool,
-    /// Where the flow table is kept across restarts.
-    pub flow_table_pin: Option<PathBuf>,
+    /// The folder of the device's pins, where an earlier run may have left its tables.
+    pub pins: Option<PathBuf>,
+    pub features: Features,
 }
 
-/// The maps that all devices share.
-pub struct Tables {
-    flows: MapHandle,
-    shared: MapHandle,
-    rule_peers: MapHandle,
-    rule_ports: MapHandle,
-    rulesets: MapHandle,
-    name_states: MapHandle,
-    server_names: MapHandle,
-    flow_events: MapHandle,
-    /// The program that writes into a flow.
-    answer: OwnedFd,
-}
-
-impl Tables {
-    pub fn flows(&self) -> Result<FlowTable> {
-        Ok(FlowTable {
-            flows: MapHandle::try_from(&self.flows)?,
-            server_names: MapHandle::try_from(&self.server_names)?,
-            shared: MappedArray::new(&self.shared)?,
-            answer: self.answer.try_clone()?,
-        })
-    }
-
-    pub fn events(&self) -> Result<FlowEvents> {
-        FlowEvents::new(&self.flow_events)
-    }
-
-    /// There must be only one of these: it knows which entries it has written.
-    pub fn rules(&self) -> Result<RuleMaps> {
-        let peers = MapHandle::try_from(&self.rule_peers)?;
-        let ports = MapHandle::try_from(&self.rule_ports)?;
-        let (rulesets, names) =
-            (MappedArray::new(&self.rulesets)?, MappedArray::new(&self.name_states)?);
-        Ok(RuleMaps::new(
-            peers,
-            ports,
-            Rulesets { rulesets, names },
-            MappedArray::new(&self.shared)?,
-        ))
+impl LoadOptions {
+    /// For programs that are attached to nothing.
+    pub fn unattached(shaper: ShaperKind) -> Self {
+        Self {
+            ifindex: 0,
+            shaper,
+            has_ethernet: true,
+            with_xdp: false,
+            negotiates_ecn: false,
+            manual_clock: false,
+            pins: None,
+            features: Features::probe(&[]),
+        }
     }
 }
 
@@ -112,9 +86,7 @@ impl Programs {
         constants.ifindex = options.ifindex;
         constants.has_ethernet = options.has_ethernet;
         constants.has_manual_clock = options.manual_clock;
-        constants.has_tstamp_type = ProgramType::SchedCls
-            .is_helper_supported(libbpf_sys::BPF_FUNC_skb_set_tstamp)
-            .unwrap_or(false);
+        constants.has_tstamp_type = options.features.stamp_type;
         constants.shaper = match options.shaper {
             ShaperKind::None => intf::shaper::SHAPER_NONE,
             ShaperKind::Edt => intf::shaper::SHAPER_EDT,
@@ -126,17 +98,10 @@ impl Programs {
         open.progs.viplane_xdp.set_autoload(options.with_xdp);
         open.progs.viplane_connect.set_autoload(options.negotiates_ecn);
 
-        if let Some(tables) = shared {
-            open.maps.flows.reuse_fd(tables.flows.as_fd())?;
-            open.maps.shared.reuse_fd(tables.shared.as_fd())?;
-            open.maps.rule_peers.reuse_fd(tables.rule_peers.as_fd())?;
-            open.maps.rule_ports.reuse_fd(tables.rule_ports.as_fd())?;
-            open.maps.rulesets.reuse_fd(tables.rulesets.as_fd())?;
-            open.maps.name_states.reuse_fd(tables.name_states.as_fd())?;
-            open.maps.server_names.reuse_fd(tables.server_names.as_fd())?;
-            open.maps.flow_events.reuse_fd(tables.flow_events.as_fd())?;
-        } else if let Some(pin) = &options.flow_table_pin {
-            open.maps.flows.set_pin_path(pin)?;
+        match (shared, &options.pins) {
+            (Some(tables), _) => tables.share_with(&mut open)?,
+            (None, Some(pins)) => Tables::adopt(&mut open, pins)?,
+            (None, None) => {}
         }
         Self::keep(&open.load().map_err(explain)?, options)
     }
@@ -144,17 +109,6 @@ impl Programs {
     /// Takes descriptors of its own, so that the skeleton and its copy of BTF can be freed.
     fn keep(loaded: &DatapathSkel<'_>, options: &LoadOptions) -> Result<(Self, Tables)> {
         let (maps, programs) = (&loaded.maps, &loaded.progs);
-        let tables = Tables {
-            flows: MapHandle::try_from(&maps.flows)?,
-            shared: MapHandle::try_from(&maps.shared)?,
-            rule_peers: MapHandle::try_from(&maps.rule_peers)?,
-            rule_ports: MapHandle::try_from(&maps.rule_ports)?,
-            rulesets: MapHandle::try_from(&maps.rulesets)?,
-            name_states: MapHandle::try_from(&maps.name_states)?,
-            server_names: MapHandle::try_from(&maps.server_names)?,
-            flow_events: MapHandle::try_from(&maps.flow_events)?,
-            answer: programs.viplane_answer.as_fd().try_clone_to_owned()?,
-        };
         let kept = Self {
             connect: options
                 .negotiates_ecn
@@ -173,7 +127,7 @@ impl Programs {
                 MappedArray::new(&maps.budgets)?,
             ),
         };
-        Ok((kept, tables))
+        Ok((kept, Tables::of(loaded)?))
     }
 
     pub fn fd(&self, hook: Hook) -> Result<BorrowedFd<'_>> {
@@ -183,6 +137,12 @@ impl Programs {
             Hook::Ingress => self.ingress.as_fd(),
             Hook::Egress => self.egress.as_fd(),
         })
+    }
+
+    /// Of those that were loaded.
+    pub fn infos(&self) -> Result<Vec<ProgramInfo>> {
+        let all = [Hook::Xdp, Hook::Ingress, Hook::Egress, Hook::Connect].into_iter();
+        all.filter_map(|hook| self.fd(hook).ok()).map(|fd| Ok(program_info(fd)?)).collect()
     }
 
     pub fn totals(&self) -> Result<Totals> {

@@ -13,25 +13,20 @@ use crate::policy::{Direction, Lane, PerDirection, PerLane, Rate};
 const HEADER_BYTES: u64 = 66;
 const ETHERNET_BYTES: u64 = 14;
 
+#[derive(Default)]
 pub struct Sampler {
-    segment_bytes: u64,
+    pub mtu: u32,
     /// As of the last sample.
     pub totals: Totals,
     /// Under HTB, each egress lane's backlog as a delay.
     pub measured_queues: PerLane<Duration>,
     last_sent: PerLane<Time>,
+    /// As HTB last gave them, and since we started. It may have been adopted, or made anew.
+    classes: Option<PerLane<Stats>>,
+    by_classes: PerLane<Stats>,
 }
 
 impl Sampler {
-    pub fn new(mtu: u32) -> Self {
-        Self {
-            segment_bytes: (u64::from(mtu) + ETHERNET_BYTES).saturating_sub(HEADER_BYTES).max(1),
-            totals: Totals::default(),
-            measured_queues: PerLane::default(),
-            last_sent: PerLane::default(),
-        }
-    }
-
     /// `classes` are HTB's, where it shapes, and `plan` is the egress plan in force.
     pub fn sample(
         &mut self,
@@ -41,9 +36,15 @@ impl Sampler {
         now: Time,
     ) -> Result<PerDirection<Sample>> {
         let mut totals = programs.totals()?;
-        for (lane, classes) in Lane::ALL.into_iter().filter_map(|lane| Some((lane, classes?))) {
-            totals.lanes.egress[lane].bytes = classes[lane].sent_bytes;
-            totals.lanes.egress[lane].dropped += classes[lane].drops;
+        if let Some(classes) = classes {
+            let before = self.classes.replace(*classes).unwrap_or(*classes);
+            for lane in Lane::ALL {
+                let (sum, total) = (&mut self.by_classes[lane], &mut totals.lanes.egress[lane]);
+                sum.sent_bytes += classes[lane].sent_bytes.saturating_sub(before[lane].sent_bytes);
+                sum.drops += classes[lane].drops.saturating_sub(before[lane].drops);
+                total.bytes = sum.sent_bytes + total.unshaped_bytes;
+                total.dropped += sum.drops;
+            }
         }
         let earlier = std::mem::replace(&mut self.totals, totals);
         let new = totals.since(&earlier).lanes;
@@ -83,9 +84,11 @@ impl Sampler {
     fn fabric(&self, direction: Direction, lanes: &PerLane<LaneTotals>) -> FabricSample {
         let sum = |field: fn(&LaneTotals) -> u64| lanes.values().map(field).sum::<u64>();
         let acked = sum(|lane| lane.acked_bytes);
+        let segment_bytes =
+            (u64::from(self.mtu) + ETHERNET_BYTES).saturating_sub(HEADER_BYTES).max(1);
         FabricSample {
             delivered_bytes: match direction {
-                Direction::Egress => acked + acked * HEADER_BYTES / self.segment_bytes,
+                Direction::Egress => acked + acked * HEADER_BYTES / segment_bytes,
                 Direction::Ingress => sum(|lane| lane.bytes),
             },
             round_trips: sum(|lane| lane.round_trips),

@@ -1,18 +1,20 @@
-//! Chooses a device's shaper.
+//! Chooses a device's shaper, and judges the qdiscs that are there.
 
 use std::fmt;
 
 use anyhow::{Result, bail};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Kind;
-use crate::host::{Device, Netlink, ROOT_HANDLE, qdisc};
+use crate::host::qdisc::{Handle, Node, Qdisc};
+use crate::host::{Device, ROOT_HANDLE};
 use crate::policy::{Rate, ShaperChoice};
 
 /// Above this, HTB's one lock for all queues costs more than contention does.
 const MOST_FOR_UNASKED_HTB: Rate = Rate::mbit(25_000);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ShaperKind {
     /// Observing only.
@@ -31,17 +33,53 @@ impl fmt::Display for ShaperKind {
     }
 }
 
-/// The kernel's own default has handle 0, and comes back by itself when ours is deleted.
-pub fn refuse_foreign_qdisc(netlink: &mut Netlink, device: &Device) -> Result<()> {
-    match qdisc::root(netlink, device.index)? {
-        Some(root) if root.handle.major != 0 && root.handle != ROOT_HANDLE => bail!(
-            "{} has a root qdisc that someone set up ({} {:x}:), and viplane could not put it back: \
+/// Whose a device's qdiscs are.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Qdiscs {
+    Ours,
+    /// The kernel's own, which has handle 0 and comes back by itself when ours is deleted.
+    Default,
+    /// Another program's, as a CNI's, with fq on every queue. That honours our stamps too.
+    SharedFq,
+    /// Someone else set up this one.
+    Foreign(String),
+}
+
+impl Qdiscs {
+    pub fn judge(qdiscs: &[Node]) -> Self {
+        let Some(root) = qdiscs.iter().find(|qdisc| qdisc.parent == Handle::ROOT) else {
+            return Self::Default;
+        };
+        let is_mq = root.kind == Qdisc::MQ.kind;
+        let leaves =
+            || qdiscs.iter().filter(|qdisc| is_mq && qdisc.parent.major == root.handle.major);
+        let unpaced = || leaves().filter(|leaf| leaf.kind != "fq");
+        let foreign =
+            |qdisc: &Node| Self::Foreign(format!("{} {:x}:", qdisc.kind, qdisc.handle.major));
+        match root.handle {
+            Handle { major: 0, .. } => Self::Default,
+            ROOT_HANDLE => match unpaced().max_by_key(|leaf| leaf.handle.major) {
+                Some(leaf) if leaf.handle.major != 0 => foreign(leaf),
+                Some(_) => Self::Default,
+                None => Self::Ours,
+            },
+            _ if root.kind == "fq" || (is_mq && unpaced().next().is_none()) => Self::SharedFq,
+            _ => foreign(root),
+        }
+    }
+
+    /// Fails if shaping would destroy what someone has set up.
+    pub fn check(&self, choice: ShaperChoice, device: &Device) -> Result<()> {
+        let theirs = match self {
+            Self::Foreign(qdisc) => qdisc,
+            Self::SharedFq if choice == ShaperChoice::Htb => "fq",
+            _ => return Ok(()),
+        };
+        bail!(
+            "{} has a qdisc that someone set up ({theirs}), and viplane could not put it back: \
              pass --replace-qdisc to discard it",
             device.name,
-            root.kind,
-            root.handle.major,
-        ),
-        _ => Ok(()),
+        )
     }
 }
 

@@ -34,17 +34,20 @@ fn create_link(program: BorrowedFd<'_>, target: u32, hook: u32, flags: u32) -> i
     new_fd(unsafe { bpf::bpf_link_create(program.as_raw_fd(), target as i32, hook, &options) })
 }
 
-/// At the head of the chain, because a CNI's program ends it. Before Linux 6.6: `EINVAL`.
+/// At the head of the chain, because a CNI's program ends it.
 pub fn attach_tcx(
     program: BorrowedFd<'_>,
     device: u32,
     direction: Direction,
 ) -> io::Result<OwnedFd> {
-    let hook = match direction {
+    create_link(program, device, tcx_hook(direction), bpf::BPF_F_BEFORE)
+}
+
+fn tcx_hook(direction: Direction) -> u32 {
+    match direction {
         Direction::Egress => bpf::BPF_TCX_EGRESS,
         Direction::Ingress => bpf::BPF_TCX_INGRESS,
-    };
-    create_link(program, device, hook, bpf::BPF_F_BEFORE)
+    }
 }
 
 pub fn attach_sock_ops(program: BorrowedFd<'_>, cgroup: BorrowedFd<'_>) -> io::Result<OwnedFd> {
@@ -66,6 +69,57 @@ pub fn update_link(link: BorrowedFd<'_>, program: BorrowedFd<'_>) -> io::Result<
 pub fn detach_link(link: BorrowedFd<'_>) -> io::Result<()> {
     // SAFETY: the call takes only a descriptor.
     checked(unsafe { bpf::bpf_link_detach(link.as_raw_fd()) }).map(drop)
+}
+
+pub fn open_link(id: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes only a number.
+    new_fd(unsafe { bpf::bpf_link_get_fd_by_id(id) })
+}
+
+pub fn open_program(id: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes only a number.
+    new_fd(unsafe { bpf::bpf_prog_get_fd_by_id(id) })
+}
+
+#[derive(Clone, Debug)]
+pub struct ProgramInfo {
+    pub id: u32,
+    pub name: String,
+    /// 0 before Linux 5.16.
+    pub verified_instructions: u32,
+    /// 0 where it is interpreted.
+    pub jit_bytes: u32,
+}
+
+pub fn program_info(program: BorrowedFd<'_>) -> io::Result<ProgramInfo> {
+    let (mut info, mut size) =
+        (bpf::bpf_prog_info::default(), size_of::<bpf::bpf_prog_info>() as u32);
+    // SAFETY: the buffer is given with its size, and asks for no arrays.
+    checked(unsafe { bpf::bpf_prog_get_info_by_fd(program.as_raw_fd(), &mut info, &mut size) })?;
+    Ok(ProgramInfo {
+        id: info.id,
+        name: crate::host::netlink::text(&info.name.map(|byte| byte.to_ne_bytes()[0])),
+        verified_instructions: info.verified_insns,
+        jit_bytes: info.jited_prog_len,
+    })
+}
+
+/// Their ids, in the order in which they run. Fails before Linux 6.6.
+pub fn tcx_programs(device: u32, direction: Direction) -> io::Result<Vec<u32>> {
+    const LONGEST_CHAIN: usize = 64;
+    let (mut ids, mut count) = ([0; LONGEST_CHAIN], LONGEST_CHAIN as u32);
+    // SAFETY: the buffer is given with its length, and the flags may be null.
+    checked(unsafe {
+        bpf::bpf_prog_query(
+            device as i32,
+            tcx_hook(direction),
+            0,
+            null_mut(),
+            ids.as_mut_ptr(),
+            &mut count,
+        )
+    })?;
+    Ok(ids.into_iter().take(count as usize).collect())
 }
 
 pub fn pin(object: BorrowedFd<'_>, path: &Path) -> io::Result<()> {

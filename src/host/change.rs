@@ -5,12 +5,13 @@
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use nix::mount::{MntFlags, umount2};
 use serde::{Deserialize, Serialize};
 
+use super::files::unless_missing;
 use super::qdisc::{self, CLSACT_EGRESS, CLSACT_HANDLE, CLSACT_INGRESS, Handle};
 use super::{Device, Netlink, bpffs};
 
@@ -88,17 +89,13 @@ impl Change {
     }
 }
 
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
 fn unmount(path: &Path) -> Result<()> {
     if bpffs::is_mounted(path) {
         umount2(path, MntFlags::MNT_DETACH)
             .with_context(|| format!("cannot unmount {}", path.display()))?;
     }
     unless_missing(fs::remove_dir(path))
+        .map(drop)
         .with_context(|| format!("cannot remove {}", path.display()))
 }
 
@@ -112,6 +109,7 @@ fn unpin(folder: &Path) -> Result<()> {
         let _ = libbpf_rs::Link::open(pin.path()).and_then(|link| link.detach());
     }
     unless_missing(fs::remove_dir_all(folder))
+        .map(drop)
         .with_context(|| format!("cannot remove {}", folder.display()))
 }
 

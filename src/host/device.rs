@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result};
 use libc::{
-    ARPHRD_ETHER, ARPHRD_LOOPBACK, IFLA_IFNAME, IFLA_INFO_KIND, IFLA_LINKINFO, IFLA_MTU,
-    IFLA_NUM_TX_QUEUES, IFLA_TXQLEN,
+    ARPHRD_ETHER, ARPHRD_LOOPBACK, IFF_UP, IFLA_IFNAME, IFLA_INFO_KIND, IFLA_LINK,
+    IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU, IFLA_NUM_TX_QUEUES, IFLA_STATS64,
+    IFLA_TXQLEN, IFLA_XDP,
 };
 use netlink_packet_core::Parseable;
 use netlink_packet_route::RouteNetlinkMessage::{GetLink, GetRoute, SetLink};
@@ -15,6 +16,10 @@ use super::{Netlink, ethtool};
 use crate::failure::Kind;
 
 const LINK_HEADER_BYTES: usize = 16;
+const IFLA_XDP_PROG_ID: u16 = 4;
+/// In `struct rtnl_link_stats64`.
+const RX_BYTES_FIELD: usize = 2;
+const TX_BYTES_FIELD: usize = 3;
 /// These report a speed that the hypervisor does not keep to.
 const DRIVERS_WITH_MADE_UP_SPEED: [&str; 4] = ["virtio_net", "vmxnet3", "hv_netvsc", "vif"];
 
@@ -28,6 +33,18 @@ pub struct Device {
     pub has_ethernet: bool,
     pub tx_queues: u32,
     pub tx_queue_len: u32,
+    pub is_up: bool,
+    pub is_loopback: bool,
+    /// The bond or bridge that it is a member of.
+    pub master: Option<u32>,
+    /// The device that a VLAN or the like rides on, if that is in this namespace.
+    pub lower: Option<u32>,
+    pub xdp_program: Option<u32>,
+    /// As the driver counts them.
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+    /// The name of the device above it, where `carriers` came to it from one.
+    pub carries: Option<String>,
 }
 
 impl Device {
@@ -62,6 +79,9 @@ impl Device {
         let number = |kind| word(&attribute(attributes, kind)?, 0);
         let info = attribute(attributes, IFLA_LINKINFO);
         let link_type = u16::from_ne_bytes([header[2], header[3]]);
+        let stats = attribute(attributes, IFLA_STATS64).unwrap_or_default();
+        let count =
+            |field: usize| stats.as_chunks().0.get(field).copied().map_or(0, u64::from_ne_bytes);
         Some(Self {
             index: word(header, 1)?,
             name: text(&attribute(attributes, IFLA_IFNAME)?),
@@ -70,7 +90,35 @@ impl Device {
             has_ethernet: [ARPHRD_ETHER, ARPHRD_LOOPBACK].contains(&link_type),
             tx_queues: number(IFLA_NUM_TX_QUEUES)?,
             tx_queue_len: number(IFLA_TXQLEN)?,
+            is_up: word(header, 2)? & IFF_UP as u32 != 0,
+            is_loopback: link_type == ARPHRD_LOOPBACK,
+            master: number(IFLA_MASTER),
+            lower: number(IFLA_LINK).filter(|_| number(IFLA_LINK_NETNSID).is_none()),
+            xdp_program: attribute(attributes, IFLA_XDP)
+                .and_then(|xdp| word(&attribute(&xdp, IFLA_XDP_PROG_ID)?, 0)),
+            sent_bytes: count(TX_BYTES_FIELD),
+            received_bytes: count(RX_BYTES_FIELD),
+            carries: None,
         })
+    }
+
+    /// The devices that put its packets on a wire. Stamps count only there, a flow uses one member
+    /// of a bond, and hooks on two levels would see each packet twice.
+    pub fn carriers(&self, all: &[Self]) -> Vec<Self> {
+        let members = || all.iter().filter(|other| other.master == Some(self.index));
+        let is_uplink = |member: &&Self| !matches!(member.kind.as_deref(), Some("veth" | "tun"));
+        let below: Vec<&Self> = match self.kind.as_deref() {
+            Some("bond" | "team") => members().collect(),
+            Some("bridge") if members().any(|member| is_uplink(&member)) => {
+                members().filter(is_uplink).collect()
+            }
+            Some("vlan" | "macvlan" | "ipvlan") if self.lower.is_some() => {
+                all.iter().filter(|other| Some(other.index) == self.lower).collect()
+            }
+            _ => return vec![self.clone()],
+        };
+        let lowest = below.into_iter().flat_map(|device| device.carriers(all));
+        lowest.map(|device| Self { carries: Some(self.name.clone()), ..device }).collect()
     }
 
     pub fn driver(&self) -> Option<String> {

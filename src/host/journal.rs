@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::{fs, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Netlink, RunDir};
+use super::{Change, Netlink, RunDir, files};
 
 const VERSION: u32 = 1;
 
@@ -18,11 +18,6 @@ struct Saved {
     boot_id: String,
     netns: u64,
     changes: Vec<Change>,
-}
-
-#[derive(Deserialize)]
-struct Versioned {
-    version: u32,
 }
 
 #[derive(Debug)]
@@ -57,6 +52,17 @@ impl Journal {
         Ok(journal)
     }
 
+    /// The folders that it lists, read without disturbing a daemon that is running.
+    pub fn pin_folders(run_dir: &RunDir) -> Result<Vec<PathBuf>> {
+        let path = run_dir.journal();
+        let read =
+            || files::unless_missing(fs::read(&path))?.map(|bytes| parse(&bytes)).transpose();
+        let saved = read().with_context(|| format!("cannot read {}", path.display()))?;
+        let folder =
+            |change| if let Change::Pins { path, .. } = change { Some(path) } else { None };
+        Ok(saved.into_iter().flat_map(|saved| saved.changes).filter_map(folder).collect())
+    }
+
     /// The devices that it lists changes to.
     pub fn ifindexes(&self) -> BTreeSet<u32> {
         self.saved.changes.iter().filter_map(Change::ifindex).collect()
@@ -66,7 +72,7 @@ impl Journal {
     pub fn record(&mut self, change: Change) -> Result<()> {
         if !self.saved.changes.contains(&change) {
             self.saved.changes.push(change);
-            self.save()?;
+            self.save().inspect_err(|_| drop(self.saved.changes.pop()))?;
         }
         Ok(())
     }
@@ -85,27 +91,17 @@ impl Journal {
         first_error.map_or(saved, Err)
     }
 
-    /// Renamed into place, so a crash leaves the old list or the new. It needs no fsync: a power
-    /// cut undoes the changes too.
+    /// It needs no fsync: a power cut undoes the changes too.
     fn save(&self) -> Result<()> {
-        let draft = self.path.with_extension("new");
-        let write = || {
-            fs::write(&draft, serde_json::to_vec_pretty(&self.saved)?)?;
-            fs::rename(&draft, &self.path)
-        };
-        let result = match self.saved.changes.is_empty() {
-            true if self.path.exists() => fs::remove_file(&self.path),
-            true => Ok(()),
-            false => write(),
-        };
-        result.with_context(|| format!("cannot write {}", self.path.display()))
+        if self.saved.changes.is_empty() {
+            return files::remove(&self.path);
+        }
+        files::replace(&self.path, &serde_json::to_vec_pretty(&self.saved)?)
     }
 }
 
 fn parse(bytes: &[u8]) -> Result<Saved> {
-    let Versioned { version } = serde_json::from_slice(bytes)?;
-    ensure!(version == VERSION, "it has version {version}, and this viplane reads {VERSION}");
-    Ok(serde_json::from_slice(bytes)?)
+    files::parse_versioned(bytes, VERSION)
 }
 
 #[cfg(test)]

@@ -6,8 +6,11 @@ use crate::failure::Kind;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Capability {
+    DacReadSearch = 2,
     NetAdmin = 12,
+    SysPtrace = 19,
     SysAdmin = 21,
+    SysNice = 23,
     Perfmon = 38,
     Bpf = 39,
 }
@@ -15,6 +18,9 @@ pub enum Capability {
 impl Capability {
     fn name(self) -> &'static str {
         match self {
+            Self::DacReadSearch => "CAP_DAC_READ_SEARCH",
+            Self::SysPtrace => "CAP_SYS_PTRACE",
+            Self::SysNice => "CAP_SYS_NICE",
             Self::NetAdmin => "CAP_NET_ADMIN",
             Self::SysAdmin => "CAP_SYS_ADMIN",
             Self::Perfmon => "CAP_PERFMON",
@@ -28,17 +34,26 @@ impl Capability {
     }
 }
 
-pub fn require(command: &str, needed: &[Capability]) -> Result<()> {
+/// What loading and attaching the programs takes.
+pub const FOR_SHAPING: [Capability; 3] =
+    [Capability::NetAdmin, Capability::Bpf, Capability::Perfmon];
+
+/// Their names, in one line.
+pub fn missing(needed: &[Capability]) -> Result<String> {
     let status = std::fs::read_to_string("/proc/self/status").context("cannot read /proc")?;
     let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
     let held = u64::from_str_radix(effective.context("/proc lists no capabilities")?.trim(), 16)?;
 
     let missing: Vec<_> =
         needed.iter().filter(|one| !one.is_in(held)).map(|one| one.name()).collect();
+    Ok(missing.join(", "))
+}
+
+pub fn require(command: &str, needed: &[Capability]) -> Result<()> {
+    let missing = missing(needed)?;
     if missing.is_empty() {
         return Ok(());
     }
-    let missing = missing.join(", ");
     Err(Kind::Permission
         .error(format!("`viplane {command}` needs root: this process lacks {missing}")))
 }

@@ -1,4 +1,4 @@
-//! The folder that holds one daemon's socket and journal.
+//! The folder that holds one daemon's socket, journal and live rules.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
@@ -36,6 +36,14 @@ impl RunDir {
 
     pub fn journal(&self) -> PathBuf {
         self.path.join("journal.json")
+    }
+
+    pub fn live_rules(&self) -> PathBuf {
+        self.path.join("rules.json")
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn bpffs(&self) -> PathBuf {

@@ -30,7 +30,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// On the host's one device, with a folder of its own that holds `config` as viplane.toml.
+    /// On the host's device unless the flags name others, with a folder of its own that holds `config` as viplane.toml.
     pub fn configured(
         program: &Path,
         host: &Host,
@@ -42,7 +42,10 @@ impl Daemon {
         let file = folder.path().join("viplane.toml");
         std::fs::write(&file, config)?;
         let (file, rate) = (file.to_string_lossy(), link_rate.map(|r| format!("{}bit", r.bps())));
-        let mut flags = vec!["--iface", IFACE, "--config", &file];
+        let mut flags = vec!["--config", &file];
+        flags.extend(
+            (!more_flags.contains(&"--iface")).then_some(["--iface", IFACE]).into_iter().flatten(),
+        );
         flags.extend(rate.iter().flat_map(|rate| ["--link-rate", rate]));
         flags.extend(more_flags);
 
@@ -59,6 +62,7 @@ impl Daemon {
     /// Returns once it is ready.
     pub fn start(program: &Path, host: &Host, run_dir: &Path, flags: &[&str]) -> Result<Self> {
         let mut arguments: Vec<OsString> = vec!["run".into(), "--run-dir".into(), run_dir.into()];
+        arguments.extend(["--state-dir".into(), run_dir.into()]);
         arguments.extend(flags.iter().map(Into::into));
         // The machine's own config must not reach into the lab.
         if !flags.contains(&"--config") {
@@ -113,6 +117,10 @@ impl Daemon {
             let line = self.lines.recv_deadline(deadline).context("the event did not come")?;
             self.events.push(serde_json::from_str(&line)?);
         }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn signal(&mut self, signal: Signal) -> Result<()> {

@@ -30,6 +30,13 @@ impl PortRange {
         read().unwrap_or(Self::USUAL)
     }
 
+    /// The kernel chose both its ports, or it is one of Open MPI's.
+    pub fn may_join_ranks(&self, socket: &Socket) -> bool {
+        let (local, remote) = (socket.local.port(), socket.remote.port());
+        self.holds_both(local, remote)
+            || (FIRST_UNPRIVILEGED_PORT..FIRST_UNPRIVILEGED_PORT + 64).contains(&local.min(remote))
+    }
+
     fn holds_both(&self, local: u16, remote: u16) -> bool {
         self.0.contains(&local) && self.0.contains(&remote)
     }

@@ -9,11 +9,12 @@ mod process;
 mod sockets;
 
 use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 
 use anyhow::Result;
 
 use crate::datapath::{Flow, FlowTable, JobTie, OwnerAnswer};
-use crate::policy::{Classifier, Owner};
+use crate::policy::{Classifier, Owner, Protocol};
 use job::PortRange;
 use namespaces::Namespaces;
 
@@ -53,6 +54,28 @@ pub fn find(flows: &[Flow]) -> Vec<Found> {
         }
     };
     flows.iter().zip(places).map(found).collect()
+}
+
+/// The local address and the owner of this namespace's connections that look like a job's.
+/// `wanted` is given both addresses.
+pub fn job_connections(wanted: impl Fn(IpAddr, IpAddr) -> bool) -> Vec<(IpAddr, Owner)> {
+    let Ok(myself) = procfs::process::Process::myself() else { return Vec::new() };
+    let (sockets, ports) =
+        (sockets::Sockets::read(&myself, Protocol::TCP), PortRange::of_this_host());
+    let is_candidate = |socket: &&sockets::Socket| {
+        socket.inode != 0
+            && ports.may_join_ranks(socket)
+            && wanted(socket.local.ip(), socket.remote.ip())
+    };
+    let candidates: Vec<_> = sockets.all_connected().filter(is_candidate).collect();
+    let holders =
+        process::holders(candidates.iter().map(|socket| socket.inode).collect(), Vec::new());
+    let in_job = |socket: &sockets::Socket| {
+        let holder =
+            holders.get(&socket.inode).filter(|holder| holder.maps_collective_library())?;
+        Some((socket.local.ip(), holder.identity.clone()))
+    };
+    candidates.into_iter().filter_map(in_job).collect()
 }
 
 /// Writes what was found into the flows. `classifier` is that of `generation`.

@@ -1,8 +1,9 @@
 //! All that decides a flow's lane. The kernel is given a whole one at a time.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::list::{any_or_unset, one_or_more};
+use super::list::{OneOrMore, any_or_unset, one_or_more};
 use super::owner::{CgroupPattern, User};
 use super::rule::Peer;
 use super::{Owner, Rule, RuleTable, StackTable};
@@ -23,14 +24,17 @@ impl Classifier {
 }
 
 /// Who may be detected as vip. A flow must meet every condition that is given.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Trust {
     #[serde(deserialize_with = "one_or_more")]
+    #[schemars(with = "OneOrMore<Peer>")]
     pub peer: Vec<Peer>,
     #[serde(deserialize_with = "one_or_more")]
+    #[schemars(with = "OneOrMore<User>")]
     user: Vec<User>,
     #[serde(deserialize_with = "one_or_more")]
+    #[schemars(with = "OneOrMore<CgroupPattern>")]
     cgroup: Vec<CgroupPattern>,
 }
 

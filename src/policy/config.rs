@@ -1,21 +1,21 @@
-//! Reads and checks the config file.
+//! The config's keys, and the checks on them.
 
-use std::fs::File;
-use std::io::Read;
+use std::collections::HashMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::DeTable;
 
-use super::config_error::line_at;
-use super::list::{Scalar, one_or_more};
+use super::config_files::{Source, lower_case_lane_names, overlay};
+use super::list::{OneOrMore, Scalar, one_or_more};
 use super::{
-    Classifier, ConfigError, Lane, LaneSettings, Lanes, PerLane, Rate, Rule, RuleTable,
-    ShaperChoice, Signature, StackTable, Trust, Tunables, XdpChoice,
+    Access, Classifier, ConfigError, HistorySettings, LaneSettings, Lanes, MetricsAddress, PerLane,
+    Rate, RateSpec, Rule, RuleTable, ShaperChoice, Signature, StackTable, Trust, Tunables,
+    XdpChoice, fnv,
 };
-
-const MAX_FILE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -29,32 +29,42 @@ pub struct Config {
     pub lanes: Lanes,
     pub classifier: Classifier,
     pub tunables: Tunables,
-    /// For errors that show only once the devices are known.
-    file: PathBuf,
-    lane_lines: PerLane<Option<usize>>,
-    iface_line: Option<usize>,
-    negotiate_ecn_line: Option<usize>,
+    pub metrics: Option<MetricsAddress>,
+    pub history: HistorySettings,
+    pub access: Access,
+    /// Of the files' text, so that a history shows when it changed.
+    pub hash: u32,
+    /// Where each key was last set, for errors that show only once the devices are known.
+    origins: HashMap<String, (PathBuf, usize)>,
 }
 
-#[derive(Default, Deserialize)]
+/// viplane's config file, or a drop-in.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Document {
     #[serde(deserialize_with = "one_or_more")]
+    #[schemars(with = "OneOrMore<String>")]
     iface: Vec<String>,
     #[serde(deserialize_with = "link_rate")]
+    #[schemars(with = "RateSpec")]
     link_rate: Option<Rate>,
     shaper: ShaperChoice,
     xdp: XdpChoice,
     observe: bool,
     negotiate_ecn: Option<PathBuf>,
     lanes: LaneTables,
+    #[schemars(with = "Vec<Rule>")]
     rule: Vec<Spanned<Rule>>,
+    #[schemars(with = "Vec<Signature>")]
     signature: Vec<Spanned<Signature>>,
     trust: Trust,
     tuning: Tunables,
+    metrics: Option<MetricsAddress>,
+    history: HistorySettings,
+    access: Access,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct LaneTables {
     vip: LaneSettings,
@@ -66,43 +76,94 @@ fn link_rate<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Rate>, D::Err
     input.deserialize_any(Scalar::expecting("a rate such as \"100gbit\"")).map(Some)
 }
 
-impl Config {
-    pub fn load(file: &Path) -> Result<Self, ConfigError> {
-        let mut bytes = Vec::new();
-        File::open(file)
-            .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| ConfigError::new(file, None, format!("cannot read it: {error}")))?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(ConfigError::new(file, None, "a config may be at most 16 MiB"));
-        }
-        let text = str::from_utf8(&bytes).map_err(|error| {
-            let line = line_at(&bytes, error.valid_up_to());
-            ConfigError::new(file, Some(line), "this is not UTF-8: save the file as UTF-8")
-        })?;
-        Self::parse(file, text)
-    }
+/// A table of a list, with the file and the offset that it came from.
+type Placed<'a, T> = (T, &'a Source, usize);
 
-    pub fn parse(file: &Path, text: &str) -> Result<Self, ConfigError> {
-        let toml_error = |error| ConfigError::from_toml(file, text, &error);
-        let line = |offset| line_at(text.as_bytes(), offset);
+/// The files so far. A later one wins: its keys replace, and its rules and signatures come first.
+#[derive(Default)]
+struct Layers<'a> {
+    keys: DeTable<'a>,
+    rules: Vec<Placed<'a, Rule>>,
+    signatures: Vec<Placed<'a, Signature>>,
+    origins: HashMap<String, (PathBuf, usize)>,
+}
 
-        let mut root = DeTable::parse(text).map_err(toml_error)?;
+fn placed<T>(tables: Vec<Spanned<T>>, source: &Source) -> impl Iterator<Item = Placed<'_, T>> {
+    tables.into_iter().map(move |table| {
+        let offset = table.span().start;
+        (table.into_inner(), source, offset)
+    })
+}
+
+impl<'a> Layers<'a> {
+    fn add(&mut self, source: &'a Source, is_drop_in: bool) -> Result<(), ConfigError> {
+        let toml_error = |error| ConfigError::from_toml(&source.file, &source.text, &error);
+        let mut root = DeTable::parse(&source.text).map_err(toml_error)?;
         lower_case_lane_names(root.get_mut());
-        let key_line = |table, key| key_offset(root.get_ref(), table, key).map(line);
-        let top_line = |key| root.get_ref().get(key).map(|value| line(value.span().start));
         let document =
             Document::deserialize(toml::Deserializer::from(root.clone())).map_err(toml_error)?;
 
-        let tunables = document.tuning;
-        tunables
-            .check()
-            .map_err(|(key, problem)| ConfigError::new(file, key_line("tuning", key), problem))?;
+        let mut keys = root.into_inner();
+        keys.remove("rule");
+        keys.remove("signature");
+        for (key, value) in &keys {
+            let inner = value.get_ref().as_table().into_iter().flat_map(DeTable::keys);
+            let inner =
+                inner.map(|inner| (format!("{}.{}", key.get_ref(), inner.get_ref()), inner.span()));
+            for (name, span) in inner.chain([(key.get_ref().to_string(), value.span())]) {
+                self.origins.insert(name, (source.file.clone(), source.line(span.start)));
+            }
+        }
+        overlay(&mut self.keys, keys);
 
-        let error_at = |(offset, problem)| ConfigError::new(file, Some(line(offset)), problem);
-        let rules = compile(document.rule, compile_rules).map_err(error_at)?;
-        let stacks = compile(document.signature, StackTable::compile).map_err(error_at)?;
-        let trust = document.trust;
-        trust.check().map_err(|problem| ConfigError::new(file, top_line("trust"), problem))?;
+        // A rule with no name is known by its number.
+        let file = source
+            .file
+            .file_stem()
+            .filter(|_| is_drop_in)
+            .map(|stem| format!("@{}", stem.display()));
+        let mut rules: Vec<_> = placed(document.rule, source).collect();
+        for (number, (rule, _, offset)) in (1..).zip(&mut rules) {
+            rule.check().map_err(|problem| source.error(*offset, problem))?;
+            rule.name
+                .get_or_insert_with(|| format!("#{number}{}", file.as_deref().unwrap_or_default()));
+        }
+        self.rules.splice(..0, rules);
+        self.signatures.splice(..0, placed(document.signature, source));
+        Ok(())
+    }
+}
+
+/// Turns the index in an error into a file and a line.
+fn compile<T, Compiled>(
+    tables: Vec<Placed<'_, T>>,
+    compiler: impl FnOnce(Vec<T>) -> Result<Compiled, (usize, String)>,
+) -> Result<Compiled, ConfigError> {
+    let (tables, places): (Vec<T>, Vec<_>) =
+        tables.into_iter().map(|(table, source, offset)| (table, (source, offset))).unzip();
+    compiler(tables).map_err(|(index, problem)| places[index].0.error(places[index].1, problem))
+}
+
+impl Config {
+    /// With the drop-ins beside it. A file that is not `required` may be missing.
+    pub fn load(file: &Path, required: bool) -> Result<Self, ConfigError> {
+        Self::combine(&Source::with_drop_ins(file, required)?)
+    }
+
+    pub fn parse(file: &Path, text: &str) -> Result<Self, ConfigError> {
+        Self::combine(&[Source { file: file.into(), text: text.into() }])
+    }
+
+    pub fn schema() -> schemars::Schema {
+        schemars::schema_for!(Document)
+    }
+
+    fn combine(sources: &[Source]) -> Result<Self, ConfigError> {
+        let mut layers = Layers::default();
+        sources.iter().enumerate().try_for_each(|(index, source)| layers.add(source, index > 0))?;
+        let document =
+            Document::deserialize(toml::Deserializer::from(Spanned::new(0..0, layers.keys)))
+                .map_err(|error| ConfigError::new(&sources[0].file, None, error.message()))?;
 
         let LaneTables { vip, standard, bulk } = document.lanes;
         let config = Self {
@@ -113,13 +174,27 @@ impl Config {
             observe: document.observe,
             negotiate_ecn: document.negotiate_ecn,
             lanes: Lanes(PerLane { vip, standard, bulk }),
-            classifier: Classifier { rules, stacks, trust },
-            tunables,
-            file: file.to_owned(),
-            lane_lines: PerLane::from_fn(|lane| key_line("lanes", lane.name())),
-            iface_line: top_line("iface"),
-            negotiate_ecn_line: top_line("negotiate_ecn"),
+            classifier: Classifier {
+                rules: compile(layers.rules, RuleTable::compile)?,
+                stacks: compile(layers.signatures, StackTable::compile)?,
+                trust: document.trust,
+            },
+            tunables: document.tuning,
+            metrics: document.metrics,
+            history: document.history,
+            access: document.access,
+            hash: sources.iter().fold(0, |hash, source| hash.rotate_left(1) ^ fnv(&source.text)),
+            origins: layers.origins,
         };
+        config
+            .tunables
+            .check()
+            .map_err(|(key, problem)| config.error_at(&format!("tuning.{key}"), problem))?;
+        config
+            .history
+            .check()
+            .map_err(|(key, problem)| config.error_at(&format!("history.{key}"), problem))?;
+        config.classifier.trust.check().map_err(|problem| config.error_at("trust", problem))?;
         config.check_lanes(None)?;
         Ok(config)
     }
@@ -127,62 +202,26 @@ impl Config {
     /// Takes the running config's values for such settings, and returns whether any differed.
     pub fn keep_what_needs_a_restart(&mut self, running: &Self) -> bool {
         let fixed = |of: &Self| {
-            (of.ifaces.clone(), of.shaper, of.xdp, of.observe, of.negotiate_ecn.clone())
+            (of.ifaces.clone(), of.shaper, of.xdp, of.observe, of.negotiate_ecn.clone(), of.metrics)
         };
         let differed = fixed(self) != fixed(running);
-        (self.ifaces, self.shaper, self.xdp, self.observe, self.negotiate_ecn) = fixed(running);
+        (self.ifaces, self.shaper, self.xdp, self.observe, self.negotiate_ecn, self.metrics) =
+            fixed(running);
         differed
     }
 
-    pub fn iface_error(&self, problem: impl std::fmt::Display) -> ConfigError {
-        ConfigError::new(&self.file, self.iface_line, problem)
-    }
-
-    pub fn negotiate_ecn_error(&self, problem: impl std::fmt::Display) -> ConfigError {
-        ConfigError::new(&self.file, self.negotiate_ecn_line, problem)
+    /// `key` is like `iface` or `lanes.bulk`.
+    pub fn error_at(&self, key: &str, problem: impl Display) -> ConfigError {
+        match self.origins.get(key) {
+            Some((file, line)) => ConfigError::new(file, Some(*line), problem),
+            None => ConfigError::new(Path::new(key), None, problem),
+        }
     }
 
     pub fn check_lanes(&self, link: Option<Rate>) -> Result<(), ConfigError> {
         self.lanes
             .check(link)
-            .map_err(|(lane, problem)| ConfigError::new(&self.file, self.lane_lines[lane], problem))
-    }
-}
-
-/// Turns the index in an error into an offset in the file.
-fn compile<T, Compiled>(
-    tables: Vec<Spanned<T>>,
-    compiler: impl FnOnce(Vec<T>) -> Result<Compiled, (usize, String)>,
-) -> Result<Compiled, (usize, String)> {
-    let starts: Vec<usize> = tables.iter().map(|table| table.span().start).collect();
-    compiler(tables.into_iter().map(Spanned::into_inner).collect())
-        .map_err(|(index, problem)| (starts.get(index).copied().unwrap_or_default(), problem))
-}
-
-/// A rule with no name is known by its number.
-fn compile_rules(mut rules: Vec<Rule>) -> Result<RuleTable, (usize, String)> {
-    for (index, rule) in rules.iter_mut().enumerate() {
-        rule.check().map_err(|problem| (index, problem))?;
-        rule.name.get_or_insert_with(|| format!("#{}", index + 1));
-    }
-    RuleTable::compile(rules)
-}
-
-fn key_offset(root: &DeTable<'_>, table: &str, key: &str) -> Option<usize> {
-    let (key, _) = root.get(table)?.get_ref().as_table()?.get_key_value(key)?;
-    Some(key.span().start)
-}
-
-/// A name given twice, in two cases, keeps its spelling and is refused as unknown.
-fn lower_case_lane_names(root: &mut DeTable<'_>) {
-    let Some(DeValue::Table(lanes)) = root.get_mut("lanes").map(Spanned::get_mut) else { return };
-    for key in lanes.keys().cloned().collect::<Vec<_>>() {
-        if let Ok(lane) = key.get_ref().parse::<Lane>()
-            && !lanes.contains_key(lane.name())
-            && let Some(settings) = lanes.remove(&key)
-        {
-            lanes.insert(Spanned::new(key.span(), lane.name().into()), settings);
-        }
+            .map_err(|(lane, problem)| self.error_at(&format!("lanes.{lane}"), problem))
     }
 }
 

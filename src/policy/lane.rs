@@ -2,6 +2,7 @@ use std::fmt;
 use std::ops::{Index, IndexMut};
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -43,9 +44,29 @@ impl FromStr for Lane {
     }
 }
 
-super::deserialize_from_str!(Lane, "a lane: vip, standard or bulk");
+super::deserialize_from_str!(Lane, "a lane: vip, standard or bulk", with no schema);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// It is read in any case, and written in lower case.
+impl JsonSchema for Lane {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Lane".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        if generator.contract().is_serialize() {
+            return schemars::json_schema!({ "enum": Self::ALL });
+        }
+        let any_case = |lane: Self| {
+            lane.name()
+                .chars()
+                .map(|c| format!("[{c}{}]", c.to_ascii_uppercase()))
+                .collect::<String>()
+        };
+        schemars::json_schema!({ "type": "string", "pattern": format!("^({})$", Self::ALL.map(any_case).join("|")) })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Direction {
     Egress,
@@ -54,9 +75,16 @@ pub enum Direction {
 
 impl Direction {
     pub const ALL: [Self; 2] = [Self::Egress, Self::Ingress];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Egress => "egress",
+            Self::Ingress => "ingress",
+        }
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PerLane<T> {
     pub vip: T,
     pub standard: T,
@@ -95,7 +123,7 @@ impl<T> IndexMut<Lane> for PerLane<T> {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PerDirection<T> {
     pub egress: T,
     pub ingress: T,

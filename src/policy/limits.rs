@@ -1,12 +1,13 @@
 //! The lanes' floors and ceilings.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Dscp, Lane, PerLane, Rate, RateSpec};
 
 const DEFAULT_FLOOR: RateSpec = RateSpec::Share(0.05);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LaneSettings {
     pub floor: Option<RateSpec>,

@@ -3,6 +3,7 @@
 mod classifier;
 mod config;
 mod config_error;
+mod config_files;
 mod editions;
 mod lane;
 mod limits;
@@ -10,6 +11,7 @@ pub(crate) mod list;
 mod live_rules;
 mod mode;
 mod name_automaton;
+mod operation;
 mod owner;
 mod rate;
 mod rule;
@@ -28,6 +30,7 @@ pub use limits::{LaneLimits, LaneSettings, Lanes};
 pub use live_rules::LiveRules;
 pub use mode::{ShaperChoice, XdpChoice};
 pub use name_automaton::{MAX_NAME_STATES, NAME_SYMBOLS};
+pub use operation::{Access, Group, HistorySettings, MetricsAddress, Size};
 pub use owner::Owner;
 pub use rate::{Rate, RateSpec};
 pub use rule::{Peer, Protocol, Rule, Subject};
@@ -49,6 +52,19 @@ fn fnv(text: &str) -> u32 {
 /// Implements `Deserialize` by parsing a string, so that flags and config read alike.
 macro_rules! deserialize_from_str {
     ($type:ty, $expecting:literal) => {
+        $crate::policy::deserialize_from_str!($type, $expecting, with no schema);
+
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": ["string", "integer"], "description": $expecting })
+            }
+        }
+    };
+    ($type:ty, $expecting:literal, with no schema) => {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
                 input.deserialize_any($crate::policy::list::Scalar::expecting($expecting))

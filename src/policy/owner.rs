@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
@@ -10,7 +11,7 @@ use wildmatch::WildMatch;
 const CGROUP_MOUNTS: [&str; 2] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"];
 
 /// Only the user is known of a process that viplane may not look at.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Owner {
     pub uid: u32,
     pub pid: Option<i32>,
@@ -34,18 +35,20 @@ impl User {
     }
 }
 
+/// A user's or group's number. A static binary cannot ask LDAP or the like.
+pub(super) fn id_in(file: &str, name: &str) -> Option<u32> {
+    name.parse().ok().or_else(|| {
+        String::from_utf8_lossy(&std::fs::read(file).ok()?).lines().find_map(|line| {
+            line.strip_prefix(name)?.strip_prefix(':')?.split(':').nth(1)?.parse().ok()
+        })
+    })
+}
+
 impl FromStr for User {
     type Err = String;
 
-    /// A static binary cannot ask LDAP or the like.
     fn from_str(text: &str) -> Result<Self, String> {
-        let named = || {
-            let users = std::fs::read("/etc/passwd").ok()?;
-            String::from_utf8_lossy(&users).lines().find_map(|line| {
-                line.strip_prefix(text)?.strip_prefix(':')?.split(':').nth(1)?.parse().ok()
-            })
-        };
-        match text.parse().ok().or_else(named) {
+        match id_in("/etc/passwd", text) {
             Some(uid) => Ok(Self { uid, given: text.into() }),
             None => Err(format!("/etc/passwd has no user {text:?}: give the number, from `id -u`")),
         }

@@ -5,15 +5,16 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::list::{any_or_unset, one_or_more};
+use super::list::{OneOrMore, any_or_unset, one_or_more};
 use super::owner::{CgroupPattern, ProcessPattern, User};
 use super::tags::Mark;
 use super::{Dscp, Lane, Owner};
 
 /// A flow must meet every condition that is given, and any one value of each.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, clap::Args)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, clap::Args, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
     /// Shown in events. A live rule of the same name is replaced [default: made up from the rule]
@@ -25,34 +26,42 @@ pub struct Rule {
     /// A port or a range, at either end
     #[arg(long, value_delimiter = ',')]
     #[serde(default, deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "OneOrMore<PortRange>")]
     pub port: Vec<PortRange>,
     /// The other end's address or prefix
     #[arg(long, value_delimiter = ',')]
     #[serde(default, deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "OneOrMore<Peer>")]
     pub peer: Vec<Peer>,
     /// An IP protocol's name or number
     #[arg(long, value_delimiter = ',')]
     #[serde(default, deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "OneOrMore<Protocol>")]
     pub protocol: Vec<Protocol>,
     /// The mark of what the node sends: VALUE or VALUE/MASK
     #[arg(long, value_delimiter = ',')]
     #[serde(default, deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "OneOrMore<Mark>")]
     pub mark: Vec<Mark>,
     /// A number up to 63, or a name such as af31
     #[arg(long, value_delimiter = ',')]
     #[serde(default, deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "OneOrMore<Dscp>")]
     pub dscp: Vec<Dscp>,
     /// A cgroup and all below it; * stands for any text
     #[arg(long)]
     #[serde(default, deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "OneOrMore<CgroupPattern>")]
     pub cgroup: Vec<CgroupPattern>,
     /// The socket's user, by name or number
     #[arg(long, value_delimiter = ',')]
     #[serde(default, deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "OneOrMore<User>")]
     pub user: Vec<User>,
     /// The name of the process or of its program; * stands for any text
     #[arg(long)]
     #[serde(default, deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "OneOrMore<ProcessPattern>")]
     pub process: Vec<ProcessPattern>,
 }
 

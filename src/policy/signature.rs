@@ -4,9 +4,10 @@ use std::num::NonZeroU16;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::list::one_or_more;
+use super::list::{OneOrMore, one_or_more};
 use super::{Lane, Protocol};
 
 pub const OPENING_BYTES: usize = 64;
@@ -17,14 +18,16 @@ pub const ANY_BYTE: RangeInclusive<u8> = 0..=u8::MAX;
 pub type Pattern = Vec<RangeInclusive<u8>>;
 
 /// Any one of its patterns, names and ports is enough.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Signature {
     pub name: String,
     pub lane: Lane,
     #[serde(default, deserialize_with = "one_or_more")]
+    #[schemars(with = "OneOrMore<Hex>")]
     hex: Vec<Hex>,
     #[serde(default, deserialize_with = "one_or_more")]
+    #[schemars(with = "OneOrMore<String>")]
     text: Vec<String>,
     #[serde(default)]
     offset: usize,
@@ -32,8 +35,10 @@ pub struct Signature {
     #[serde(default = "tcp")]
     pub protocol: Protocol,
     #[serde(default, deserialize_with = "one_or_more")]
+    #[schemars(with = "OneOrMore<ServerName>")]
     pub server_name: Vec<ServerName>,
     #[serde(default, deserialize_with = "one_or_more")]
+    #[schemars(with = "OneOrMore<NonZeroU16>")]
     pub port: Vec<NonZeroU16>,
 }
 

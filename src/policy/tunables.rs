@@ -3,25 +3,31 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tunables {
     /// How often the controller runs while there is something to control.
     #[serde(with = "duration")]
+    #[schemars(with = "String")]
     pub tick: Duration,
     /// The silence that ends a burst.
     #[serde(with = "duration")]
+    #[schemars(with = "String")]
     pub burst_quiet: Duration,
     /// The longest that a burst holds one packet back. TCP times out at 200 ms.
     #[serde(with = "duration")]
+    #[schemars(with = "String")]
     pub max_hold: Duration,
     /// How much a lane keeps queued while there is a job to protect.
     #[serde(with = "duration")]
+    #[schemars(with = "String")]
     pub queue_target: Duration,
     /// The queueing delay at which a lane drops.
     #[serde(with = "duration")]
+    #[schemars(with = "String")]
     pub queue_limit: Duration,
     /// The share of the link that the yielding lanes leave unused, so that its queue drains.
     pub headroom: f64,
@@ -63,7 +69,7 @@ impl Tunables {
     }
 }
 
-fn within<T: PartialOrd + std::fmt::Debug>(
+pub(super) fn within<T: PartialOrd + std::fmt::Debug>(
     key: &'static str,
     value: T,
     range: RangeInclusive<T>,
@@ -75,7 +81,7 @@ fn within<T: PartialOrd + std::fmt::Debug>(
     Err((key, format!("{key} is {value:?}, but must be from {least:?} to {most:?}")))
 }
 
-mod duration {
+pub(super) mod duration {
     use std::time::Duration;
 
     use serde::{Deserializer, Serializer};

@@ -71,15 +71,8 @@ pub fn replay(
 
 impl Replay {
     fn new(config: &Config, local: Vec<IpNet>) -> Result<Self> {
-        let options = LoadOptions {
-            ifindex: 0,
-            shaper: ShaperKind::None,
-            has_ethernet: true,
-            with_xdp: false,
-            negotiates_ecn: false,
-            manual_clock: true,
-            flow_table_pin: None,
-        };
+        let options =
+            LoadOptions { manual_clock: true, ..LoadOptions::unattached(ShaperKind::None) };
         let (programs, tables) = Programs::load(&options, None)?;
         programs.schedules.set_fallback(&PerDirection::default(), config.link_rate);
         let mut rules = tables.rules()?;

@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{FlowEnds, LinkRate, Traffic, Verdict};
@@ -6,7 +7,7 @@ use crate::datapath::{Collective, PortInfo};
 use crate::policy::{Direction, Lane};
 
 /// One line of the event stream.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Envelope<'a> {
     pub v: u32,
     #[serde(flatten)]
@@ -16,16 +17,29 @@ pub struct Envelope<'a> {
     pub seq: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
     Ready {
         version: &'static str,
         pid: u32,
         observe: bool,
+        paused: bool,
         rules: usize,
         devices: Vec<ReadyDevice>,
     },
+    DeviceAdded(ReadyDevice),
+    /// Its name, its MTU or its speed.
+    DeviceChanged(ReadyDevice),
+    DeviceRemoved {
+        iface: String,
+        ifindex: u32,
+    },
+    ShapingRestored {
+        iface: String,
+    },
+    Paused,
+    Resumed,
     FlowClassified {
         #[serde(flatten)]
         ends: FlowEnds,
@@ -81,15 +95,16 @@ pub enum Event {
     },
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct ReadyDevice {
     #[serde(flatten)]
     pub port: PortInfo,
     #[serde(flatten)]
     pub link: LinkRate,
+    pub mtu: u32,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BurstForecast {
     /// How much later than forecast the burst began. Negative: earlier.
     pub late_ms: f64,
@@ -98,7 +113,7 @@ pub struct BurstForecast {
     pub confidence: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Warning {
     HtbFallback,
@@ -109,9 +124,15 @@ pub enum Warning {
     ReloadFailed,
     RestartNeeded,
     EventsDropped,
+    NoDevice,
+    DeviceRefused,
+    Shadowed,
+    UnmanagedDevice,
+    HistoryFailed,
+    RulesNotRestored,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RuleChange {
     Added,

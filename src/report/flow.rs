@@ -4,13 +4,14 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{explanation, plain};
-use crate::datapath::{Cause, Evidence, Flow, Tunnel};
+use crate::datapath::{Cause, Evidence, Flow, Tunnel, Volume};
 use crate::policy::{Editions, Lane, Owner, PerDirection, Rate, Stack};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FlowEnds {
     pub iface: String,
     pub protocol: String,
@@ -21,7 +22,7 @@ pub struct FlowEnds {
     pub tunnel: Option<Tunnel>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Verdict {
     pub lane: Lane,
     pub reason: String,
@@ -34,7 +35,7 @@ pub struct Verdict {
     pub server_name: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FlowReport {
     #[serde(flatten)]
     pub ends: FlowEnds,
@@ -45,13 +46,16 @@ pub struct FlowReport {
     pub bytes: PerDirection<u64>,
     pub rate_bps: PerDirection<Rate>,
     pub closed: bool,
+    /// A heavy tunnel whose content cannot be seen.
+    #[serde(default)]
+    pub opaque: bool,
     /// The verdict's steps, in words. Only if they were asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub why: Vec<String>,
 }
 
 /// The busiest first.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FlowList {
     pub v: u32,
     /// How many there are, before any limit.
@@ -140,6 +144,7 @@ impl FlowReport {
             bytes: flow.bytes,
             rate_bps: PerDirection::from_fn(|way| Rate::of(recent[way], span)),
             closed: flow.is_closed(),
+            opaque: flow.volume() == Volume::Opaque,
             why: Vec::new(),
         }
     }

@@ -19,6 +19,8 @@ pub struct RuleList {
 pub struct ListedRule {
     pub source: RuleSource,
     pub expires_in_s: Option<f64>,
+    /// How long ago a flow in its lane by this rule was last seen. `None`: never, in this run.
+    pub matched_ago_s: Option<u64>,
     pub rule: Rule,
 }
 
@@ -31,19 +33,22 @@ pub enum RuleSource {
 
 impl fmt::Display for RuleList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let row = |ListedRule { source, expires_in_s, rule }: &ListedRule| {
+        let row = |ListedRule { source, expires_in_s, matched_ago_s, rule }: &ListedRule| {
             let left = expires_in_s.map(|seconds| Duration::from_secs(seconds.ceil() as u64));
             [
                 plain(rule.name.as_deref().unwrap_or_default()),
                 rule.lane.to_string(),
                 if *source == RuleSource::Live { "live" } else { "config" }.into(),
                 left.map_or("-".into(), |left| humantime::format_duration(left).to_string()),
+                matched_ago_s.map_or("never".into(), |ago| {
+                    format!("{} ago", humantime::format_duration(Duration::from_secs(ago)))
+                }),
                 plain(&rule.to_string()),
             ]
         };
         super::write_table(
             f,
-            ["name", "lane", "source", "expires", "matches"],
+            ["name", "lane", "source", "expires", "last matched", "matches"],
             self.rules.iter().map(row),
         )
     }

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::millis;
+use crate::control::Steps;
 use crate::datapath::{Counters, LaneTotals, Totals};
-use crate::policy::{Lane, PerDirection, PerLane, Rate};
+use crate::policy::{Direction, Lane, PerDirection, PerLane, Rate};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RateSource {
     Flag,
@@ -17,7 +19,7 @@ pub enum RateSource {
     Estimate,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LinkRate {
     /// `None` until there is an estimate.
     pub link_rate_bps: Option<Rate>,
@@ -25,7 +27,7 @@ pub struct LinkRate {
 }
 
 /// What one direction of the fabric is thought to give.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Fabric {
     pub capacity_bps: Option<Rate>,
@@ -47,7 +49,7 @@ impl Fabric {
 }
 
 /// Counts are since the start. The rate and the delay are over the last interval.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LaneStats {
     pub rate_bps: Rate,
@@ -61,16 +63,77 @@ pub struct LaneStats {
     pub losses: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Traffic {
     pub interval_ms: f64,
     pub egress: PerLane<LaneStats>,
     pub ingress: PerLane<LaneStats>,
     pub fabric: PerDirection<Fabric>,
     pub counters: Counters,
+    /// By fq, past a limit of its own. What HTB drops is in the lanes' counts.
+    #[serde(default)]
+    pub qdisc_dropped: u64,
+    #[serde(default)]
+    pub job: JobStats,
+}
+
+/// The job, as the bursts that this node sends show it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct JobStats {
+    /// What a step sends. `None` until the job has kept a steady rhythm.
+    pub step_bytes: Option<u64>,
+    /// Over the last interval in which a burst ended.
+    pub step_ms: Option<f64>,
+    /// Sums since the start: the bursts' bytes, their time with the gaps before them, and without.
+    pub bytes: u64,
+    pub total_ms: f64,
+    pub collective_ms: f64,
+}
+
+/// Means over some span.
+#[derive(Clone, Copy, Debug)]
+pub struct StepTimes {
+    pub step_ms: f64,
+    pub collective_ms: f64,
+}
+
+impl JobStats {
+    pub fn after(earlier: &Self, steps: Steps) -> Self {
+        let (total_ms, collective_ms) = (millis(steps.time), millis(steps.in_bursts));
+        let now = Self {
+            step_bytes: steps.step_bytes,
+            step_ms: None,
+            bytes: steps.bytes,
+            total_ms,
+            collective_ms,
+        };
+        Self {
+            step_ms: now.steps_since(earlier).map(|times| times.step_ms).or(earlier.step_ms),
+            ..now
+        }
+    }
+
+    /// `None` if the job has sent nothing since.
+    pub fn steps_since(&self, earlier: &Self) -> Option<StepTimes> {
+        let bytes = self.bytes.checked_sub(earlier.bytes).filter(|&bytes| bytes > 0)?;
+        let per_step =
+            |ms: f64| Some((ms * self.step_bytes? as f64 / bytes as f64 * 1000.0).round() / 1000.0);
+        Some(StepTimes {
+            step_ms: per_step(self.total_ms - earlier.total_ms)?,
+            collective_ms: per_step(self.collective_ms - earlier.collective_ms)?,
+        })
+    }
 }
 
 impl Traffic {
+    pub fn lanes(&self, direction: Direction) -> &PerLane<LaneStats> {
+        match direction {
+            Direction::Egress => &self.egress,
+            Direction::Ingress => &self.ingress,
+        }
+    }
+
     pub fn between(
         earlier: &Totals,
         now: &Totals,
@@ -103,6 +166,7 @@ impl Traffic {
                 Fabric::between(&earlier.lanes[way], &now.lanes[way], capacity[way])
             }),
             counters: now.counters,
+            ..Self::default()
         }
     }
 
@@ -120,7 +184,6 @@ impl Traffic {
             })
         };
         Self {
-            interval_ms: self.interval_ms,
             egress: merged(&counts.egress, &self.egress),
             ingress: merged(&counts.ingress, &self.ingress),
             fabric: PerDirection::from_fn(|way| Fabric {
@@ -128,6 +191,7 @@ impl Traffic {
                 ..self.fabric[way]
             }),
             counters: totals.counters,
+            ..*self
         }
     }
 }

@@ -3,31 +3,42 @@
 use std::fmt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{LinkRate, RateSource, Traffic};
+use super::{LinkRate, RateSource, Traffic, plain};
 use crate::control::{Decision, Reason};
 use crate::datapath::{FlowCounts, PortInfo};
 use crate::policy::{Direction, Lane, PerDirection, PerLane, Rate};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub v: u32,
     pub version: String,
     pub pid: u32,
     pub uptime_s: u64,
     pub observe: bool,
+    #[serde(default)]
+    pub paused: bool,
+    #[serde(default)]
+    pub config_hash: String,
     pub rules: usize,
     pub flows: FlowCounts,
     pub devices: Vec<DeviceStatus>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceStatus {
     #[serde(flatten)]
     pub port: PortInfo,
-    /// False when observing, and when something else has replaced our qdiscs.
+    /// False when observing or paused, and when something has removed our qdiscs or programs.
     pub shaping: bool,
+    /// Whether another program keeps the device's packets from ours.
+    #[serde(default)]
+    pub shadowed: bool,
+    #[serde(default)]
+    pub mtu: u32,
+    pub next_burst: Option<NextBurst>,
     #[serde(flatten)]
     pub link: LinkRate,
     pub floor_bps: PerLane<Rate>,
@@ -39,6 +50,15 @@ pub struct DeviceStatus {
     pub traffic: Traffic,
 }
 
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NextBurst {
+    /// Negative once it is due.
+    pub in_ms: f64,
+    pub bytes: u64,
+    pub duration_ms: f64,
+    pub confidence: f64,
+}
+
 fn or_dash(rate: Option<Rate>) -> String {
     rate.filter(|&rate| rate != Rate::ZERO).map_or("-".into(), |rate| rate.to_string())
 }
@@ -47,7 +67,8 @@ impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let uptime = humantime::format_duration(Duration::from_secs(self.uptime_s));
         let PerLane { vip, standard, bulk } = self.flows;
-        writeln!(f, "viplane {}, pid {}, up {uptime}", self.version, self.pid)?;
+        let paused = if self.paused { ", PAUSED" } else { "" };
+        writeln!(f, "viplane {}, pid {}, up {uptime}{paused}", self.version, self.pid)?;
         writeln!(f, "rules: {}; flows: {vip} vip, {standard} standard, {bulk} bulk", self.rules)?;
         self.devices.iter().try_for_each(|device| write!(f, "\n{device}"))
     }
@@ -63,7 +84,17 @@ impl fmt::Display for DeviceStatus {
             (Some(rate), RateSource::Estimate) => format!("about {rate}"),
             (Some(rate), _) => rate.to_string(),
         };
+        let iface = plain(iface)
+            + &self
+                .port
+                .carries
+                .as_deref()
+                .map(|upper| format!(" (of {})", plain(upper)))
+                .unwrap_or_default();
         writeln!(f, "{iface}: {shaping}, link {link}, arrivals classified at {ingress_hook}")?;
+        if self.shadowed {
+            writeln!(f, "  another program keeps its packets from viplane's")?;
+        }
 
         let mut row = |cells: [&dyn fmt::Display; 8]| {
             let [lane, out, into, floor, ceiling, delay, marked, dropped] = cells;
@@ -97,7 +128,19 @@ impl fmt::Display for DeviceStatus {
             }
             writeln!(f)?;
         }
-        writeln!(f, "  bursts sent: {}", self.bursts)
+        write!(f, "  bursts sent: {}", self.bursts)?;
+        if let Some(step_ms) = self.traffic.job.step_ms {
+            write!(f, "; a step takes {step_ms:.1} ms")?;
+        }
+        if let Some(NextBurst { in_ms, bytes, duration_ms, confidence }) = self.next_burst {
+            let (megabytes, percent) = (bytes as f64 / 1e6, confidence * 100.0);
+            write!(
+                f,
+                "\n  forecast: {megabytes:.1} MB for {duration_ms:.1} ms, in {:.0} ms, {percent:.0}% sure",
+                in_ms.max(0.0)
+            )?;
+        }
+        writeln!(f)
     }
 }
 

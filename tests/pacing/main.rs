@@ -70,10 +70,9 @@ fn stamps_protect_a_collective_in_every_scenario() {
         median(SECOND);
         let mut meter = stage.meter().unwrap();
         let (times_idle, link_use) = (median(SECOND) / idle, meter.link_use().unwrap());
-        eprintln!("{scenario:?}: {times_idle:.3} at {link_use:.3}");
         // The benchmark has the targets. With no control the job takes several times as long, and
         // alone it uses about half of the link at most.
-        let (slowest, least) = if scenario == Scenario::Egress { (1.1, 0.9) } else { (1.5, 0.7) };
+        let (slowest, least) = if scenario == Scenario::Egress { (1.1, 0.9) } else { (1.2, 0.75) };
         assert!(
             times_idle < slowest && link_use > least,
             "{scenario:?}: {times_idle} at {link_use}"

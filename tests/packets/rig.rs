@@ -45,13 +45,10 @@ pub struct Rig {
 impl Loaded {
     fn new(shaper: ShaperKind) -> Self {
         let options = LoadOptions {
-            ifindex: 1,
-            shaper,
-            has_ethernet: true,
             with_xdp: true,
             negotiates_ecn: true,
             manual_clock: true,
-            flow_table_pin: None,
+            ..LoadOptions::unattached(shaper)
         };
         let (programs, tables) = Programs::load(&options, None).expect("these tests need root");
         Self { rules: tables.rules().unwrap(), programs, tables, shaper }

@@ -1,0 +1,107 @@
+//! The daemon's side of the control socket: who may ask what, and how much.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::connections::{Door, Limits, Timed, accepted, has_hung_up};
+use super::service::Service;
+use super::socket::{Answer, Request};
+use crate::failure::Kind;
+use crate::host::Caller;
+use crate::policy::{Access, Group};
+
+const MAX_REQUEST_BYTES: u64 = 64 * 1024;
+const TIME_TO_ASK: Duration = Duration::from_secs(1);
+const TIME_TO_LISTEN: Duration = Duration::from_secs(10);
+const FOR_ROOT: Limits = Limits { per_second: 1000, at_once: 64, all_at_once: 64 };
+const FOR_USERS: Limits = Limits { per_second: 20, at_once: 8, all_at_once: 32 };
+
+pub fn bind(service: &Service) -> Result<UnixListener> {
+    // We hold the folder's lock, so a socket that is there is a dead run's.
+    let _ = fs::remove_file(&service.socket);
+    let listener =
+        UnixListener::bind(&service.socket).context("cannot create the control socket")?;
+    set_mode(service).map(|()| listener)
+}
+
+/// A mode can name only one group, so with any, all may connect and their credentials decide.
+pub fn set_mode(service: &Service) -> Result<()> {
+    let mode =
+        if service.rulebook.now().config.access == Access::default() { 0o600 } else { 0o666 };
+    fs::set_permissions(&service.socket, Permissions::from_mode(mode))
+        .context("cannot set the socket's mode")
+}
+
+pub fn serve(listener: &UnixListener, service: &Arc<Service>) {
+    let (mut for_root, mut for_users) = (Door::new(FOR_ROOT), Door::new(FOR_USERS));
+    for client in accepted(listener.incoming()) {
+        let Ok(caller) = Caller::of(&client) else { continue };
+        let door = if caller.is_privileged() { &mut for_root } else { &mut for_users };
+        let admit = |()| door.admit(caller.uid).map_err(|problem| Kind::Unavailable.error(problem));
+        // A client that hangs up has only itself to tell.
+        let _ = match authorise(&caller, service, true).and_then(admit) {
+            Err(refusal) => reply(&client, Err(refusal)),
+            Ok(seat) => {
+                let service = service.clone();
+                super::spawn("request", move || drop((converse(client, &caller, &service), seat)))
+            }
+        };
+    }
+}
+
+fn authorise(caller: &Caller, service: &Service, only_reads: bool) -> Result<()> {
+    let Access { read, change } = service.rulebook.now().config.access;
+    let is_in = |group: Option<Group>| group.is_some_and(|Group(id)| caller.groups.contains(&id));
+    if caller.is_privileged() || is_in(change) || (only_reads && is_in(read)) {
+        return Ok(());
+    }
+    let key = if only_reads { "read" } else { "change" };
+    Err(Kind::Permission
+        .error(format!("this is for root, and for the group that [access] {key} names")))
+}
+
+fn read_request(client: &UnixStream) -> Result<Request> {
+    let (mut line, timed) = (Vec::new(), Timed::new(client, TIME_TO_ASK));
+    let bad =
+        |problem: &dyn std::fmt::Display| Kind::Usage.error(format!("bad request: {problem}"));
+    BufReader::new(timed.take(MAX_REQUEST_BYTES))
+        .read_until(b'\n', &mut line)
+        .map_err(|_| bad(&"it must come within a second"))?;
+    serde_json::from_slice(&line).map_err(|error| match line.len() as u64 {
+        MAX_REQUEST_BYTES => bad(&"it may be at most 64 KiB"),
+        _ => bad(&error),
+    })
+}
+
+fn converse(client: UnixStream, caller: &Caller, service: &Service) -> Result<()> {
+    let allowed =
+        |request: Request| authorise(caller, service, request.only_reads()).map(|()| request);
+    match read_request(&client).and_then(allowed) {
+        Ok(request @ Request::Events) => {
+            let mut events = service.output.subscribe();
+            reply(&client, service.answer(request))?;
+            Ok(events.write_to(&mut &client, || has_hung_up(&client))?)
+        }
+        Ok(request @ Request::Stop { for_upgrade }) => {
+            let replied = reply(&client, service.answer(request));
+            // It closes with the process, which tells the client that the stop is complete.
+            std::mem::forget(client);
+            service.stop(for_upgrade).and(replied)
+        }
+        request => reply(&client, request.and_then(|request| service.answer(request))),
+    }
+}
+
+fn reply(client: &UnixStream, answer: Result<Answer>) -> Result<()> {
+    let refused =
+        |error| Answer::Refused { code: Kind::of(&error) as u8, error: format!("{error:#}") };
+    let mut client = BufWriter::new(Timed::new(client, TIME_TO_LISTEN));
+    serde_json::to_writer(&mut client, &answer.unwrap_or_else(refused))?;
+    Ok(client.write_all(b"\n").and_then(|()| client.flush())?)
+}
