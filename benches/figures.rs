@@ -19,6 +19,7 @@ pub struct Setting {
 pub trait Case: ValueEnum + Copy + Send + Sync + 'static {
     /// The congestion controls that make a difference to its figures.
     const CONGESTION: &str = "cubic";
+    const RUNS: &str = "3";
 
     fn suits(self, in_guest: bool) -> bool;
     fn run(self, setting: Setting) -> Result<Figures>;
@@ -35,7 +36,7 @@ struct Args<C: Case> {
     #[arg(long, value_delimiter = ',', default_value = C::CONGESTION)]
     congestion: Vec<String>,
     /// How often each case is run
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value = C::RUNS)]
     runs: usize,
     #[arg(long, hide = true)]
     inside_guest: bool,

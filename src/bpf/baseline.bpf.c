@@ -9,13 +9,17 @@
 
 #define ETH_P_IP 0x0800
 #define TC_NEXT (-1)
+#define TC_OK 0
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 const volatile __u16 capped_port;
 const volatile __u64 capped_bytes_per_s;
 
+const volatile bool ends_chain;
+
 __u64 next_departure_ns;
+__u64 counted_packets;
 
 /* XDP changes how a veth behaves, so a run without viplane carries this to compare like with like.
  */
@@ -42,4 +46,12 @@ int baseline_cap(struct __sk_buff *skb)
 	next_departure_ns = depart + skb->wire_len * NSEC_PER_SEC / capped_bytes_per_s;
 	skb->tstamp = max_u64(skb->tstamp, depart);
 	return TC_NEXT;
+}
+
+/* Another user of TC, such as a CNI, which may end the chain. */
+SEC("tc")
+int baseline_count(struct __sk_buff *skb __attribute__((unused)))
+{
+	__sync_fetch_and_add(&counted_packets, 1);
+	return ends_chain ? TC_OK : TC_NEXT;
 }

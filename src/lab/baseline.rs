@@ -8,9 +8,9 @@ use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{TC_EGRESS, TcHookBuilder};
 
 use super::{Host, IFACE};
-use crate::datapath::attach_xdp;
+use crate::datapath::{attach_tcx, attach_xdp};
 use crate::host::{Device, Netlink};
-use crate::policy::Rate;
+use crate::policy::{Direction, Rate};
 
 #[allow(clippy::undocumented_unsafe_blocks)]
 mod skeleton {
@@ -44,4 +44,34 @@ pub fn fixed_edt_cap(host: &Host, port: u16, rate: Rate) -> Result<()> {
         builder.ifindex(device_index()? as i32).hook(TC_EGRESS).create()?.attach()?;
         Ok(())
     })
+}
+
+/// Runs `work` with another program at the head of the egress chain, and its count of packets.
+/// Before Linux 6.6 that is a filter, which stays.
+pub fn beside_a_program<T>(
+    host: &Host,
+    ends_chain: bool,
+    work: impl FnOnce(&dyn Fn() -> u64) -> T,
+) -> Result<T> {
+    let mut storage = MaybeUninit::uninit();
+    let mut open = skeleton::BaselineSkelBuilder::default().open(&mut storage)?;
+    open.maps.rodata_data.as_deref_mut().context("the object has no constants")?.ends_chain =
+        ends_chain;
+    let loaded = open.load()?;
+    let program = loaded.progs.baseline_count.as_fd();
+    let _link = host.netns.enter(|| {
+        let link = attach_tcx(program, device_index()?, Direction::Egress).ok();
+        if link.is_none() {
+            TcHookBuilder::new(program)
+                .ifindex(device_index()? as i32)
+                .priority(1)
+                .hook(TC_EGRESS)
+                .create()?
+                .attach()?;
+        }
+        Ok(link)
+    })?;
+    let variables = loaded.maps.bss_data.as_deref().context("the object has no variables")?;
+    // SAFETY: it is a reference, and volatile only because the program writes there.
+    Ok(work(&|| unsafe { std::ptr::read_volatile(&variables.counted_packets) }))
 }

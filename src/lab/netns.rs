@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
@@ -21,6 +21,11 @@ impl Netns {
             unshare(CloneFlags::CLONE_NEWNET).context("cannot create a network namespace")?;
             Ok(Self(File::open("/proc/thread-self/ns/net")?.into()))
         })
+    }
+
+    /// For `ip` and `nsenter`.
+    pub fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
     }
 
     /// Sockets that `work` opens stay in the namespace, whichever thread uses them later.

@@ -5,12 +5,16 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use viplane::lab::{Collective, Daemon, Host, Link, Requests, Scenario, Spread, Step, Transfer};
+use nix::sys::signal::Signal;
+use viplane::lab::{
+    Collective, Daemon, Host, Link, Requests, Scenario, Side, Spread, Step, Transfer,
+};
 use viplane::policy::Rate;
 
 const LINK: Link =
     Link { rate: Rate::mbit(200), buffer_bytes: 1_500_000, congestion: Some("cubic") };
 const STEP: Step = Step { compute: Duration::from_millis(80), jitter: 0.05, bytes: 1_250_000 };
+const BULK_RULE: &str = "[[rule]]\nlane = 'bulk'\nport = 2049\n";
 const SECOND: Duration = Duration::from_secs(1);
 
 fn start(host: &Host, shaper: &str, config: &str) -> Daemon {
@@ -34,6 +38,117 @@ fn a_ceiling_holds_and_small_requests_pass_its_queue() {
         let request = Spread::of(requests.finish().unwrap()).unwrap();
         assert!((0.98..1.02).contains(&share), "{shaper}: {share} of the ceiling");
         assert!(request.p95_ms < 1.0, "{shaper}: {request:?}");
+    }
+}
+
+#[test]
+fn requests_stay_quick_beside_128_flows_under_a_ceiling() {
+    for (shaper, ecn) in [("edt", "0"), ("edt", "1"), ("htb", "0")] {
+        let stage = Scenario::Egress.stage(LINK, 2).unwrap();
+        stage.client.netns.set_sysctl("ipv4/tcp_ecn", ecn).unwrap();
+        let _daemon = start(
+            &stage.client,
+            shaper,
+            &format!("[lanes.bulk]\nceiling = '100mbit'\n{BULK_RULE}"),
+        );
+        let checkpoint = Transfer::start(&stage.client, &stage.storage, 2049, 128).unwrap();
+        let requests = Requests::start(&stage.client, &stage.storage).unwrap();
+        sleep(SECOND * 3 / 2);
+        let mut times = requests.finish().unwrap();
+        times.sort();
+        let p99 = times[times.len() * 99 / 100];
+        assert!(
+            p99 < SECOND / 50 && checkpoint.received_bytes() > 12_000_000,
+            "{shaper}, ECN {ecn}: {p99:?}"
+        );
+    }
+}
+
+#[test]
+fn a_ceiling_holds_straight_after_idle_with_any_offloads_and_mtu() {
+    for shaper in ["edt", "htb"] {
+        let stage = Scenario::Egress.stage(LINK, 2).unwrap();
+        let daemon =
+            start(&stage.client, shaper, &format!("[lanes.bulk]\nceiling = '40mbit'\n{BULK_RULE}"));
+        let [near, far] = [Side::Near, Side::Far].map(|side| stage.fabric.router(side));
+        let path = [
+            (&stage.client.netns, "e0"),
+            (near, "port1"),
+            (near, "uplink"),
+            (far, "uplink"),
+            (far, "port3"),
+            (&stage.storage.netns, "e0"),
+        ];
+        for (mtu, offloads) in [("1500", "on"), ("1500", "off"), ("9000", "off"), ("9000", "on")] {
+            for (netns, device) in path {
+                assert!(
+                    netns
+                        .command("ip")
+                        .args(["link", "set", device, "mtu", mtu])
+                        .status()
+                        .unwrap()
+                        .success()
+                );
+            }
+            let mut ethtool = stage.client.netns.command("ethtool");
+            assert!(
+                ethtool
+                    .args(["-K", "e0", "tso", offloads, "gso", offloads])
+                    .output()
+                    .unwrap()
+                    .status
+                    .success()
+            );
+            sleep(SECOND / 2);
+            assert_eq!(daemon.status().unwrap()["devices"][0]["mtu"].to_string(), mtu);
+
+            let connections =
+                (0..4).map(|_| stage.client.connect(&stage.storage, 2049).unwrap()).collect();
+            let (mut meter, _checkpoint) =
+                (stage.meter().unwrap(), Transfer::over(connections).unwrap());
+            sleep(SECOND * 3 / 2);
+            let share = meter.rate().unwrap().share_of(Rate::mbit(40));
+            assert!(
+                (0.98..1.02).contains(&share),
+                "{shaper}, MTU {mtu}, offloads {offloads}: {share}"
+            );
+        }
+    }
+}
+
+/// A read is held to its floor beside a vip stream, and without that has TCP's share.
+#[test]
+fn a_throttle_ends_within_a_second_of_the_daemon() {
+    for (shaper, signal) in [("edt", Signal::SIGKILL), ("htb", Signal::SIGSTOP)] {
+        let stage = Scenario::Ingress.stage(Link { buffer_bytes: 300_000, ..LINK }, 2).unwrap();
+        let mut daemon = start(
+            &stage.client,
+            shaper,
+            &format!("{BULK_RULE}[[rule]]\nlane = 'vip'\nport = 5000"),
+        );
+        let [read, _job] = [(2049, 16), (5000, 1)].map(|(port, streams)| {
+            Transfer::start(&stage.storage, &stage.client, port, streams).unwrap()
+        });
+        let share_after = |wait| {
+            sleep(wait);
+            let before = read.received_bytes();
+            sleep(SECOND / 4);
+            Rate::of(read.received_bytes() - before, SECOND / 4).share_of(LINK.rate)
+        };
+        let throttled = share_after(SECOND / 2);
+        daemon.signal(signal).unwrap();
+        let free = share_after(SECOND * 3 / 4);
+        assert!(throttled < 0.25 && free > 0.5, "{shaper}: {throttled}, then {free}");
+        daemon.stop(Signal::SIGTERM).unwrap();
+        let mut detach = stage.client.netns.command(env!("CARGO_BIN_EXE_viplane"));
+        assert!(
+            detach
+                .args(["detach", "--run-dir"])
+                .arg(daemon.folder().unwrap())
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 
@@ -11,7 +11,7 @@ use viplane::lab::{Host, Netns};
 
 use crate::rig::{Cgroup, Rig, assert_verdict};
 use crate::wire;
-use crate::workloads::{Process, run_lines};
+use crate::workloads::Process;
 
 const NOBODY: u32 = 65_534;
 
@@ -102,17 +102,10 @@ fn an_accepted_connection_is_its_listeners_until_it_has_an_owner() {
 
 #[test]
 fn a_container_is_found_behind_a_veth_with_and_without_nat() {
-    let (rig, pod, container) = (Rig::new(), Cgroup::new(), Netns::new().unwrap());
+    let (rig, pod) = (Rig::new(), Cgroup::new());
     let daemon =
         rig.start(&format!("[[rule]]\nlane = 'bulk'\ncgroup = '{}'", pod.0.display()), &[]);
-    let path = format!("/proc/{}/fd/{}", std::process::id(), container.as_fd().as_raw_fd());
-    rig.node.netns.set_sysctl("ipv4/ip_forward", "1").unwrap();
-    rig.node.netns.set_sysctl("ipv4/conf/all/proxy_arp", "1").unwrap();
-    rig.run(&format!(
-        "ip link add pod up type veth peer name eth0 netns {path}\nip route add 10.77.1.9 dev pod"
-    ));
-    run_lines(&container, "ip link set eth0 up\nip address add 10.77.1.9/32 dev eth0\nip route add 10.77.0.0/16 dev eth0").unwrap();
-
+    let container = rig.container();
     let _routed = client(&container, &pod, 0, &rig.peer, 1001, "x");
     assert_eq!(assert_verdict(&daemon, 1001, "bulk", "rule")["local_addr"], "10.77.1.9");
 

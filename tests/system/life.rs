@@ -1,12 +1,15 @@
 //! Starting, stopping, crashing and reloading.
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
 
-use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
+use nix::sys::signal::Signal::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGSTOP, SIGTERM};
 use viplane::lab::Daemon;
 
-use crate::rig::{BULK_RULE, Rig, VIPLANE, assert_flows, device, eventually};
+use crate::rig::{BULK_RULE, Rig, VIPLANE, assert_flows, assert_verdict, bind, device, eventually};
+use crate::workloads::egress_programs;
 
 fn has_mount_in(folder: &Path) -> bool {
     fs::read_to_string("/proc/mounts").unwrap().contains(folder.to_str().unwrap())
@@ -140,12 +143,95 @@ fn observing_touches_no_qdisc_and_no_window() {
 }
 
 #[test]
-fn losing_the_qdisc_is_reported() {
+fn a_stop_for_an_upgrade_keeps_lanes_and_live_rules_and_loses_no_packet() {
     let rig = Rig::new();
-    let mut daemon = rig.start("", &[]);
-    rig.run("tc qdisc del dev e0 root");
-    daemon.wait_for(|event| event["code"] == "shaping_lost").unwrap();
-    assert_eq!(device(&daemon)["shaping"], false);
+    let before = rig.state();
+    let mut old = rig.start("", &[]);
+    let [mut job, _far] = rig.node.connect(&rig.peer, 1001).unwrap();
+    job.write_all(&crate::wire::nccl()).unwrap();
+    assert_eq!(rig.command(&old, "rule add --lane bulk --port 1002 --lifetime 1h").code, 0);
+    let (from, to) = (bind(&rig.node, 0), bind(&rig.peer, 1002));
+    to.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+    let (running, stop) = crossbeam_channel::bounded::<()>(0);
+    let pings = std::thread::spawn(move || {
+        while stop.recv_timeout(Duration::from_millis(1)).is_err_and(|error| error.is_timeout()) {
+            from.send_to(b"ping", to.local_addr().unwrap())
+                .and_then(|_| to.recv(&mut [0; 4]))
+                .unwrap();
+        }
+    });
+
+    assert_eq!([(); 2].map(|()| rig.command(&old, "stop --for-upgrade").code), [0; 2]);
+    assert_eq!(old.wait_for(|event| event["type"] == "stopped").unwrap()["restored"], false);
+    assert_ne!(rig.state(), before);
+    let _new = rig.start_after(&old, &[]);
+    assert_verdict(&old, 1001, "vip", "nccl");
+    assert_verdict(&old, 1002, "bulk", "rule");
+    drop(running);
+    pings.join().expect("a packet was lost");
+
+    assert_eq!(rig.command(&old, "stop").code, 0);
+    assert_eq!(rig.state(), before);
+    assert_eq!(fs::read_dir(old.folder().unwrap()).unwrap().count(), 1, "only the config stays");
+}
+
+#[test]
+fn a_pause_needs_no_daemon_touches_no_qdisc_and_may_outlast_a_reboot() {
+    let rig = Rig::new();
+    let mut daemon =
+        rig.start(&format!("[lanes.bulk]\nceiling = '100kbit'\ndscp = 8\n{BULK_RULE}"), &[]);
+    let observer = Daemon::configured(
+        Path::new(VIPLANE),
+        &rig.peer,
+        None,
+        "[[rule]]\nlane = 'vip'\ndscp = 8",
+        &["--observe"],
+    )
+    .unwrap();
+    let before = rig.state();
+    daemon.signal(SIGSTOP).unwrap();
+    assert_eq!([(); 2].map(|()| rig.command(&daemon, "pause --state-dir .").code), [0; 2]);
     assert_flows(&rig.checkpoint());
-    assert!(daemon.stop(SIGTERM).unwrap().success());
+    assert!(device(&observer)["ingress"]["vip"]["packets"] == 0 && rig.state() == before);
+
+    daemon.signal(SIGCONT).unwrap();
+    daemon.wait_for(|event| event["type"] == "paused").unwrap();
+    eventually("what passed is counted", || {
+        device(&daemon)["egress"]["bulk"]["bytes"].as_u64() > Some(1_000_000)
+    });
+    let seen = device(&daemon);
+    assert!(seen["shaping"] == false && seen["egress"]["bulk"]["windows_lowered"] == 0, "{seen}");
+    assert_eq!(rig.command(&daemon, "resume --state-dir .").code, 0);
+    daemon.wait_for(|event| event["type"] == "resumed").unwrap();
+    let _marked = rig.node.connect(&rig.peer, 2049).unwrap();
+    eventually("it is marked again", || device(&observer)["ingress"]["vip"]["packets"] != 0);
+
+    daemon.stop(SIGTERM).unwrap();
+    let lasting = rig.viplane(
+        daemon.folder().unwrap(),
+        "pause --persist --state-dir . --run-dir lost-in-a-reboot",
+    );
+    assert_eq!(lasting.code, 0);
+    assert_eq!(rig.start_after(&daemon, &[]).events().unwrap()[0]["paused"], true);
+}
+
+#[test]
+fn what_an_older_kernel_lacks_is_done_without() {
+    let rig = Rig::new();
+    let before = rig.state();
+    let mut daemon =
+        rig.start(BULK_RULE, &["--without", "tcx,stamp-type,xdp-load", "--xdp", "native"]);
+    assert_flows(&rig.checkpoint());
+    let seen = device(&daemon);
+    assert!(
+        seen["tc_hook"] == "cls_bpf"
+            && seen["ingress_hook"] == "tc"
+            && seen["ingress"]["bulk"]["packets"] != 0,
+        "{seen}"
+    );
+    daemon.stop(SIGKILL).unwrap();
+    let mut next = rig.start_after(&daemon, &[]);
+    assert_eq!(egress_programs(&rig.node).unwrap(), 1);
+    next.stop(SIGTERM).unwrap();
+    assert_eq!(rig.state(), before);
 }

@@ -6,11 +6,7 @@ use std::os::unix::net::UnixStream;
 use serde_json::{Value, json};
 use viplane::lab::{Daemon, Transfer};
 
-use crate::rig::{BULK_RULE, Ran, Rig, assert_verdict};
-
-fn command(rig: &Rig, daemon: &Daemon, arguments: &str) -> Ran {
-    rig.viplane(daemon.folder().unwrap(), &format!("{arguments} --run-dir ."))
-}
+use crate::rig::{BULK_RULE, Rig, assert_verdict};
 
 fn rule_names(daemon: &Daemon) -> Vec<Value> {
     let list = daemon.ask(json!({ "request": "rule_list" })).unwrap();
@@ -24,19 +20,16 @@ fn live_rules_come_first_outlast_a_reload_and_can_be_repeated() {
     let _silent = rig.node.connect(&rig.peer, 2049).unwrap();
 
     let [name, again] =
-        [(); 2].map(|()| command(&rig, &daemon, "rule add --lane VIP --port 2000-2100,9").stdout);
+        [(); 2].map(|()| rig.command(&daemon, "rule add --lane VIP --port 2000-2100,9").stdout);
     assert_eq!(name, again);
     let name = name.trim();
     daemon.wait_for(|event| event["type"] == "flow_classified" && event["rule"] == name).unwrap();
-    assert_eq!(command(&rig, &daemon, "reload").code, 0);
+    assert_eq!(rig.command(&daemon, "reload").code, 0);
     assert_eq!(rule_names(&daemon), [name, "checkpoints"]);
-    assert!(command(&rig, &daemon, "rule list").stdout.contains("port 2000-2100 or 9"));
+    assert!(rig.command(&daemon, "rule list").stdout.contains("port 2000-2100 or 9"));
     assert_verdict(&daemon, 2049, "vip", "rule");
 
-    assert_eq!(
-        [(); 2].map(|()| command(&rig, &daemon, &format!("rule remove {name}")).code),
-        [0; 2]
-    );
+    assert_eq!([(); 2].map(|()| rig.command(&daemon, &format!("rule remove {name}")).code), [0; 2]);
     assert_eq!(assert_verdict(&daemon, 2049, "bulk", "rule")["rule"], "checkpoints");
 }
 
@@ -46,7 +39,7 @@ fn a_rule_ends_with_its_lifetime() {
     let mut daemon = rig.start("", &[]);
     let _silent = rig.node.connect(&rig.peer, 1001).unwrap();
     assert_eq!(
-        command(&rig, &daemon, "rule add --name brief --lane bulk --user root --lifetime 2s").code,
+        rig.command(&daemon, "rule add --name brief --lane bulk --user root --lifetime 2s").code,
         0
     );
     let has = |key: &'static str, value: &'static str| move |event: &Value| event[key] == value;
@@ -88,7 +81,7 @@ fn a_change_that_is_refused_leaves_the_old_rules() {
         (too_many.collect(), "reload", 78, "more than 262144 table entries"),
     ] {
         std::fs::write(daemon.folder().unwrap().join("viplane.toml"), config).unwrap();
-        let ran = command(&rig, &daemon, arguments);
+        let ran = rig.command(&daemon, arguments);
         assert!(
             ran.code == code && ran.stderr.contains(said),
             "{arguments}: {} {}",
@@ -113,7 +106,7 @@ fn a_control_plane_speaks_the_manuals_json() {
     };
     let manual = include_str!("../../docs/socket.md");
     let examples: Vec<_> = manual.lines().filter(|line| line.starts_with("{\"request\"")).collect();
-    assert_eq!(examples.len(), 7);
+    assert_eq!(examples.len(), 8);
     for example in examples {
         assert_eq!(ask(example)["v"], 1, "{example}");
     }
@@ -142,7 +135,7 @@ fn flows_and_explain_give_the_lane_the_reason_the_owner_and_the_rate() {
         assert_verdict(&daemon, 1001, "bulk", "heavy")["rate_bps"]["egress"].as_u64().unwrap();
     assert!((1_000_000..2 * crate::rig::RATE.bps()).contains(&rate), "{rate}");
 
-    let table = command(&rig, &daemon, "flows --limit 1").stdout;
+    let table = rig.command(&daemon, "flows --limit 1").stdout;
     let row = table.lines().nth(1).unwrap();
     let owner = format!("[{}] uid 0", std::process::id());
     assert!(
@@ -151,16 +144,31 @@ fn flows_and_explain_give_the_lane_the_reason_the_owner_and_the_rate() {
     );
     assert!(table.ends_with("and 1 more\n"), "{table}");
 
-    let explained =
-        command(&rig, &daemon, &format!("explain {} 10.77.2.2:443", web.local_addr().unwrap()))
-            .stdout;
+    let explained = rig
+        .command(&daemon, &format!("explain {} 10.77.2.2:443", web.local_addr().unwrap()))
+        .stdout;
     assert!(
         explained.contains("standard (default)") && explained.contains(r"evil\u{1b}[2j.example"),
         "{explained}"
     );
     assert!(!explained.contains(":1001"), "{explained}");
     assert_eq!(
-        ["explain 9", "explain", "explain here"].map(|line| command(&rig, &daemon, line).code),
+        ["explain 9", "explain", "explain here"].map(|line| rig.command(&daemon, line).code),
         [1, 2, 2]
+    );
+}
+
+#[test]
+fn a_rule_that_never_matched_is_shown_as_such() {
+    let rig = Rig::new();
+    let mut daemon = rig
+        .start(&format!("{BULK_RULE}[[rule]]\nname = 'idle'\nlane = 'vip'\ncgroup = '/gone'"), &[]);
+    let _flow = rig.node.connect(&rig.peer, 2049).unwrap();
+    daemon.wait_for(|event| event["rule"] == "checkpoints").unwrap();
+    let list = rig.command(&daemon, "rule list").stdout;
+    let rows: Vec<&str> = list.lines().collect();
+    assert!(
+        rows[1].contains("s ago") && rows[2].starts_with("idle") && rows[2].contains("never"),
+        "{list}"
     );
 }

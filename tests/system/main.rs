@@ -9,7 +9,10 @@ mod devices;
 mod frame;
 mod in_guest;
 mod life;
+mod links_in_guest;
 mod live_rules;
+mod neighbours;
+mod operator;
 mod rig;
 #[path = "../packets/table.rs"]
 mod table;

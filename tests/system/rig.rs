@@ -3,10 +3,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use viplane::lab::{Daemon, Fabric, Host, Link, Side, Transfer};
+use viplane::lab::{Daemon, Fabric, Host, Link, Netns, Side, Transfer};
 use viplane::policy::Rate;
 
-use crate::workloads::run_lines;
+use crate::workloads::{host_state, run_lines};
 
 pub const VIPLANE: &str = env!("CARGO_BIN_EXE_viplane");
 /// Slow enough for an emulator to fill.
@@ -58,28 +58,43 @@ impl Rig {
         run_lines(&self.node, lines).unwrap()
     }
 
-    /// All of the node's settings that viplane could have changed.
     pub fn state(&self) -> String {
-        let state = self.run(
-            "tc -details qdisc show
-             tc filter show dev e0 egress
-             tc filter show dev e0 ingress
-             ip -details link show
-             ip route show",
-        );
-        // A qdisc's count of references includes passing ones.
-        let words: Vec<&str> = state.split(' ').collect();
-        words
-            .windows(2)
-            .filter(|pair| pair[0] != "refcnt")
-            .map(|pair| pair[1])
-            .collect::<Vec<_>>()
-            .join(" ")
+        host_state(&self.node).unwrap()
+    }
+
+    /// Runs a command that talks to this daemon.
+    pub fn command(&self, daemon: &Daemon, arguments: &str) -> Ran {
+        self.viplane(daemon.folder().unwrap(), &format!("{arguments} --run-dir ."))
+    }
+
+    /// Another run with the same folder and config.
+    pub fn start_after(&self, earlier: &Daemon, flags: &[&str]) -> Daemon {
+        let folder = earlier.folder().unwrap();
+        let config = folder.join("viplane.toml").display().to_string();
+        let flags = [&["--config", &config, "--link-rate", "40mbit"], flags].concat();
+        Daemon::start(Path::new(VIPLANE), &self.node, folder, &flags).unwrap()
+    }
+
+    /// A namespace that the node routes for, with the address 10.77.1.9.
+    pub fn container(&self) -> Netns {
+        let container = Netns::new().unwrap();
+        self.node.netns.set_sysctl("ipv4/ip_forward", "1").unwrap();
+        self.node.netns.set_sysctl("ipv4/conf/all/proxy_arp", "1").unwrap();
+        self.run(&format!(
+            "ip link add pod up type veth peer name eth0 netns {}\nip route add 10.77.1.9 dev pod",
+            container.path()
+        ));
+        run_lines(&container, "ip link set eth0 up\nip address add 10.77.1.9/32 dev eth0\nip route add 10.77.0.0/16 dev eth0").unwrap();
+        container
     }
 
     pub fn checkpoint(&self) -> Transfer {
         Transfer::start(&self.node, &self.peer, 2049, 2).unwrap()
     }
+}
+
+pub fn bind(host: &Host, port: u16) -> std::net::UdpSocket {
+    host.netns.enter(|| Ok(std::net::UdpSocket::bind((host.address, port))?)).unwrap()
 }
 
 pub fn device(daemon: &Daemon) -> Value {

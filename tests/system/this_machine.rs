@@ -11,7 +11,7 @@ use viplane::lab::Step;
 
 use crate::rig::{Rig, VIPLANE, assert_verdict, device, eventually, flows};
 use crate::workloads::stacks::{Stack, nccl_job_with_stores};
-use crate::workloads::{GlooJob, Iperf};
+use crate::workloads::{GlooJob, Iperf, egress_programs};
 
 #[test]
 fn pytorch_is_vip_and_iperf_is_bulk_whichever_starts_first() {
@@ -122,6 +122,39 @@ fn a_running_jobs_storage_connections_do_not_become_vip() {
     assert!(
         !daemon.events().unwrap().iter().any(|event| is_storage(event) && event["lane"] == "vip")
     );
+}
+
+#[test]
+fn after_twenty_kills_exactly_one_copy_is_attached() {
+    for flags in [&["--xdp", "generic"][..], &["--without", "tcx"]] {
+        let rig = Rig::new();
+        let mut first = rig.start("", flags);
+        first.stop(Signal::SIGKILL).unwrap();
+        let folder = first.folder().unwrap();
+        for round in 0..20 {
+            let journal: Value =
+                serde_json::from_slice(&std::fs::read(folder.join("journal.json")).unwrap())
+                    .unwrap();
+            let pins = journal["changes"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|change| change["change"] == "pins");
+            if round == 7 {
+                std::fs::remove_dir_all(pins.unwrap()["path"].as_str().unwrap()).unwrap();
+            }
+            rig.start_after(&first, flags).stop(Signal::SIGKILL).unwrap();
+        }
+        // From another folder, which may have a bpffs of its own.
+        let mut last = rig.start("", flags);
+        assert_eq!(egress_programs(&rig.node).unwrap(), 1);
+        assert!(last.events().unwrap().iter().all(|event| event["code"] != "xdp_refused"));
+        drop(last);
+        assert_eq!(
+            (rig.command(&first, "detach").code, egress_programs(&rig.node).unwrap()),
+            (0, 0)
+        );
+    }
 }
 
 #[test]

@@ -1,13 +1,14 @@
 //! Real sockets through the daemon. Rates are judged in tests/pacing and in the benchmarks.
 
-use std::io::{Read, Write};
-use std::net::UdpSocket;
+use std::io::{IoSlice, Read, Write};
+use std::os::fd::AsRawFd;
 use std::thread;
 use std::time::Duration;
 
-use viplane::lab::{Collective, Step, Transfer};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg, setsockopt, sockopt};
+use viplane::lab::{Collective, Host, Step, Transfer};
 
-use crate::rig::{BULK_RULE, Cgroup, Rig, assert_flows, device, eventually};
+use crate::rig::{BULK_RULE, Cgroup, Rig, assert_flows, bind, device, eventually};
 
 #[test]
 fn a_job_and_a_checkpoint_are_told_apart_with_no_config() {
@@ -61,30 +62,66 @@ fn data_arrives_intact_under_lowered_windows_in_both_directions() {
 }
 
 #[test]
-fn every_packet_of_a_flood_is_delivered_or_counted() {
+fn every_packet_of_a_flood_is_delivered_or_counted_also_if_forwarded() {
     const PACKETS: u64 = 2000;
     let rig = Rig::new();
     let daemon = rig.start(&format!("[lanes.bulk]\nceiling = '1mbit'\n{BULK_RULE}"), &[]);
-    // Packets that wait for ARP are dropped elsewhere.
-    rig.node.connect(&rig.peer, 0).unwrap();
-    let bind = |host: &viplane::lab::Host| {
-        host.netns.enter(|| Ok(UdpSocket::bind((host.address, 2049))?)).unwrap()
-    };
-    let (sender, receiver) = (bind(&rig.node), bind(&rig.peer));
+    let receiver = bind(&rig.peer, 2049);
     receiver.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
+    let mut lost = 0;
+    for host in [rig.node.clone(), container(&rig)] {
+        // Packets that wait for ARP are dropped elsewhere.
+        host.connect(&rig.peer, 0).unwrap();
+        let sender = bind(&host, 0);
+        let delivered = thread::scope(|scope| {
+            let counting =
+                scope.spawn(|| std::iter::from_fn(|| receiver.recv(&mut [0; 1000]).ok()).count());
+            for _ in 0..PACKETS {
+                sender.send_to(&[1; 1000], receiver.local_addr().unwrap()).unwrap();
+            }
+            counting.join().unwrap() as u64
+        });
+        assert!(delivered > 0 && delivered < PACKETS / 2, "{delivered} were delivered");
+        lost += PACKETS - delivered;
+        eventually("the counts add up", || device(&daemon)["egress"]["bulk"]["dropped"] == lost);
+    }
+    assert_eq!(device(&daemon)["qdisc_dropped"], 0);
+}
 
-    let delivered = thread::scope(|scope| {
-        let counting =
-            scope.spawn(|| std::iter::from_fn(|| receiver.recv(&mut [0; 1000]).ok()).count());
-        for _ in 0..PACKETS {
-            sender.send_to(&[1; 1000], receiver.local_addr().unwrap()).unwrap();
+fn container(rig: &Rig) -> Host {
+    Host { netns: rig.container(), address: "10.77.1.9".parse().unwrap(), ..rig.node.clone() }
+}
+
+#[test]
+fn a_packet_with_a_wall_clock_stamp_is_delivered_also_during_a_pause() {
+    let rig = Rig::new();
+    let (daemon, receiver) = (rig.start(BULK_RULE, &[]), bind(&rig.peer, 2049));
+    receiver.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
+    let senders = [bind(&rig.node, 0), bind(&container(&rig), 0)];
+    let wall_clock = std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
+    for command in ["resume", "pause"] {
+        assert_eq!(rig.command(&daemon, &format!("{command} --state-dir .")).code, 0);
+        for sender in &senders {
+            setsockopt(
+                sender,
+                sockopt::TxTime,
+                &libc::sock_txtime { clockid: libc::CLOCK_TAI, flags: 0 },
+            )
+            .unwrap();
+            sender.connect(receiver.local_addr().unwrap()).unwrap();
+            let stamp = [ControlMessage::TxTime(&wall_clock)];
+            sendmsg::<()>(
+                sender.as_raw_fd(),
+                &[IoSlice::new(b"x")],
+                &stamp,
+                MsgFlags::empty(),
+                None,
+            )
+            .unwrap();
+            assert_eq!(receiver.recv(&mut [0; 2]).unwrap(), 1);
         }
-        counting.join().unwrap() as u64
-    });
-    assert!(delivered > 0 && delivered < PACKETS / 2, "{delivered} were delivered");
-    eventually("the counts add up", || {
-        device(&daemon)["egress"]["bulk"]["dropped"] == PACKETS - delivered
-    });
+        assert_flows(&rig.checkpoint());
+    }
 }
 
 #[test]

@@ -14,7 +14,10 @@ use anyhow::{Context, Result, ensure};
 use crossbeam_channel::{Receiver, unbounded};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use viplane::datapath::tcx_programs;
+use viplane::host::{Device, Netlink};
 use viplane::lab::{Host, IFACE, Netns, Step};
+use viplane::policy::Direction;
 
 pub const IPERF_PORT: u16 = 5201;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -22,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Debian's modules are for Debian's Python.
 pub const PYTHON: &str = "/usr/bin/python3";
 
-fn script(name: &str) -> String {
+pub fn script(name: &str) -> String {
     format!("{}/tests/workloads/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
@@ -43,6 +46,33 @@ pub fn run_lines(netns: &impl AsRef<Netns>, lines: &str) -> Result<String> {
     Ok(printed)
 }
 
+/// All of a host's settings that viplane could have changed.
+pub fn host_state(host: &Host) -> Result<String> {
+    let state = run_lines(
+        host,
+        "tc -details qdisc show
+         tc filter show dev e0 egress
+         tc filter show dev e0 ingress
+         ip -details link show
+         ip route show
+         grep -rs . /proc/sys/net/ipv4 /proc/sys/net/core/somaxconn --exclude=flush --exclude=tcp_fastopen_key",
+    )?;
+    // A qdisc's count of references includes passing ones.
+    let words: Vec<&str> = state.split(' ').collect();
+    let kept: Vec<&str> =
+        words.windows(2).filter(|pair| pair[0] != "refcnt").map(|pair| pair[1]).collect();
+    Ok(format!("{}\nprograms: {}", kept.join(" "), egress_programs(host)?))
+}
+
+/// As links and as filters.
+pub fn egress_programs(host: &Host) -> Result<usize> {
+    let linked = host.netns.enter(|| {
+        let device = Device::named(&mut Netlink::open()?, IFACE)?;
+        Ok(tcx_programs(device.index, Direction::Egress).unwrap_or_default().len())
+    })?;
+    Ok(linked + run_lines(host, "tc filter show dev e0 egress")?.matches(" handle ").count())
+}
+
 /// Killed when dropped, with the process group that it leads.
 pub struct Process {
     child: Child,
@@ -61,8 +91,8 @@ impl Process {
         Ok(Self { child, stop: Signal::SIGKILL, lines })
     }
 
-    /// For one that has children to end.
-    fn stopped_gently(mut self) -> Self {
+    /// For one that has something to put back.
+    pub fn stopped_gently(mut self) -> Self {
         self.stop = Signal::SIGTERM;
         self
     }

@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::net::TcpListener;
-use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
@@ -97,7 +96,7 @@ fn current_torch(hosts: [&Host; 2], _: &Path) -> Result<Vec<Process>> {
 
 fn open_mpi([node, peer]: [&Host; 2], folder: &Path) -> Result<Vec<Process>> {
     // Stands in for ssh. With a name of its own, the peer counts as another machine.
-    let netns = format!("/proc/{}/fd/{}", std::process::id(), peer.netns.as_fd().as_raw_fd());
+    let netns = peer.netns.path();
     let agent = folder.join("agent");
     let enter = format!("setpriv --pdeathsig TERM nsenter --net={netns} unshare --uts");
     fs::write(
