@@ -24,6 +24,7 @@ cp -a %{staged}/. %{buildroot}
 %config(noreplace) /etc/viplane/viplane.toml
 /usr/bin/viplane
 /usr/lib/systemd/system/viplane.service
+/usr/lib/systemd/system-preset/50-viplane.preset
 /usr/share/bash-completion/completions/viplane
 /usr/share/fish/vendor_completions.d/viplane.fish
 /usr/share/zsh/vendor-completions/_viplane

@@ -9,12 +9,14 @@ pub use cli::main;
 mod cli;
 #[doc(hidden)]
 pub mod control;
-mod daemon;
+#[doc(hidden)]
+pub mod daemon;
 #[doc(hidden)]
 pub mod datapath;
 mod doctor;
 mod failure;
-mod history;
+#[doc(hidden)]
+pub mod history;
 #[doc(hidden)]
 pub mod host;
 #[doc(hidden)]
@@ -22,7 +24,8 @@ pub mod lab;
 mod owners;
 #[doc(hidden)]
 pub mod policy;
-mod replay;
+#[doc(hidden)]
+pub mod replay;
 #[doc(hidden)]
 pub mod report;
 mod trial;

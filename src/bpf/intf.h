@@ -515,7 +515,8 @@ struct lane_meter {
 	__u64 unshaped_bytes;
 	/* TCP payload that the receiver acknowledged. */
 	__u64 acked_bytes;
-	/* Sums over the packets: all the delay that we added, and the part spent behind others. */
+	/* Sums over the packets: all the delay that our stamps added, and the part spent behind
+	 * others. */
 	__u64 delay_ns;
 	__u64 queue_ns;
 	__u64 marked;

@@ -162,7 +162,6 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 		departure->due_ns = max_u64(skb->tstamp, now) - departure->held_ns;
 	} else {
 		choose_class(skb, htb_class_for(id, &req, sided_until, is_leased(lane)));
-		meter->delay_ns += placed.queue_ns;
 	}
 	meter->queue_ns += placed.queue_ns;
 

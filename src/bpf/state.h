@@ -114,11 +114,12 @@ static __always_inline void count(enum counter counter)
 		cpu->counters[counter]++;
 }
 
-static __always_inline struct lane_meter *lane_meter(struct meters *cpu, enum direction dir,
-						     __u32 lane)
+/* In 64 bits, since older verifiers lose a bound that was tested in 32. */
+static __always_inline struct lane_meter *lane_meter(struct meters *cpu, __u64 dir, __u64 lane)
 {
+	barrier_var(dir);
 	barrier_var(lane);
-	return &cpu->directions[dir].lanes[lane < LANE_COUNT ? lane : LANE_STANDARD];
+	return &cpu->directions[dir % DIR_COUNT].lanes[lane < LANE_COUNT ? lane : LANE_STANDARD];
 }
 
 static __always_inline bool open_account(struct account *account, enum direction dir, __u32 id,

@@ -104,7 +104,7 @@ fn describe(iface: &str, fault: &Fault, repairs: bool) -> String {
 fn find_fault(managed: &mut Managed, netlink: &mut Netlink) -> Result<Option<Fault>> {
     let (port, health) = (&mut managed.port, &mut managed.health);
     let qdiscs = qdisc::list(netlink, port.info.ifindex)?;
-    let whose = Qdiscs::judge(&qdiscs);
+    let whose = Qdiscs::judge(&qdiscs, port.device());
     if port.info.shaper == ShaperKind::Edt {
         port.info.shares_fq = whose == Qdiscs::SharedFq;
         let root = qdiscs.iter().find(|qdisc| qdisc.parent == Handle::ROOT);

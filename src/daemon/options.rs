@@ -107,7 +107,7 @@ impl Options {
         if config.observe || self.replace_qdisc {
             return Ok(());
         }
-        Qdiscs::judge(&qdisc::list(netlink, device.index)?).check(config.shaper, device)
+        Qdiscs::judge(&qdisc::list(netlink, device.index)?, device).check(config.shaper, device)
     }
 
     /// Fails if the config's floors do not fit the link.

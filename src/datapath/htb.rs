@@ -166,6 +166,7 @@ impl HtbShaper {
             Stats {
                 sent_bytes: sum(|leaf| leaf.sent_bytes),
                 drops: sum(|leaf| leaf.drops),
+                backlog_packets: sum(|leaf| leaf.backlog_packets),
                 backlog_bytes: sum(|leaf| leaf.backlog_bytes),
             }
         }))

@@ -75,7 +75,7 @@ impl Port {
         let ifindex = device.index;
         let shares_fq = options.shaper.is_some()
             && !options.replace_qdisc
-            && Qdiscs::judge(&qdisc::list(netlink, ifindex)?) == Qdiscs::SharedFq;
+            && Qdiscs::judge(&qdisc::list(netlink, ifindex)?, &device) == Qdiscs::SharedFq;
         let shaper = match options.shaper {
             None => ShaperKind::None,
             Some(_) if shares_fq => ShaperKind::Edt,

@@ -22,8 +22,8 @@ pub struct Sampler {
     pub measured_queues: PerLane<Duration>,
     last_sent: PerLane<Time>,
     /// As HTB last gave them, and since we started. It may have been adopted, or made anew.
-    classes: Option<PerLane<Stats>>,
-    by_classes: PerLane<Stats>,
+    classes: Option<(Time, PerLane<Stats>)>,
+    by_classes: PerLane<LaneTotals>,
 }
 
 impl Sampler {
@@ -37,13 +37,17 @@ impl Sampler {
     ) -> Result<PerDirection<Sample>> {
         let mut totals = programs.totals()?;
         if let Some(classes) = classes {
-            let before = self.classes.replace(*classes).unwrap_or(*classes);
+            let (then, before) = self.classes.replace((now, *classes)).unwrap_or((now, *classes));
             for lane in Lane::ALL {
                 let (sum, total) = (&mut self.by_classes[lane], &mut totals.lanes.egress[lane]);
-                sum.sent_bytes += classes[lane].sent_bytes.saturating_sub(before[lane].sent_bytes);
-                sum.drops += classes[lane].drops.saturating_sub(before[lane].drops);
-                total.bytes = sum.sent_bytes + total.unshaped_bytes;
-                total.dropped += sum.drops;
+                sum.bytes += classes[lane].sent_bytes.saturating_sub(before[lane].sent_bytes);
+                sum.dropped += classes[lane].drops.saturating_sub(before[lane].drops);
+                // The packets' waits add up to the queue's length over time.
+                let waited = classes[lane].backlog_packets * (now - then).as_nanos() as u64;
+                sum.delay_ns = sum.delay_ns.wrapping_add(waited);
+                total.bytes = sum.bytes + total.unshaped_bytes;
+                total.dropped += sum.dropped;
+                total.delay_ns = sum.delay_ns;
             }
         }
         let earlier = std::mem::replace(&mut self.totals, totals);

@@ -37,7 +37,7 @@ impl fmt::Display for ShaperKind {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Qdiscs {
     Ours,
-    /// The kernel's own, which has handle 0 and comes back by itself when ours is deleted.
+    /// Ours are missing, or some are. The kernel's own, with handle 0, comes back by itself.
     Default,
     /// Another program's, as a CNI's, with fq on every queue. That honours our stamps too.
     SharedFq,
@@ -46,7 +46,7 @@ pub enum Qdiscs {
 }
 
 impl Qdiscs {
-    pub fn judge(qdiscs: &[Node]) -> Self {
+    pub fn judge(qdiscs: &[Node], device: &Device) -> Self {
         let Some(root) = qdiscs.iter().find(|qdisc| qdisc.parent == Handle::ROOT) else {
             return Self::Default;
         };
@@ -60,8 +60,9 @@ impl Qdiscs {
             Handle { major: 0, .. } => Self::Default,
             ROOT_HANDLE => match unpaced().max_by_key(|leaf| leaf.handle.major) {
                 Some(leaf) if leaf.handle.major != 0 => foreign(leaf),
-                Some(_) => Self::Default,
-                None => Self::Ours,
+                // A queue whose leaf was deleted has none, and drops everything.
+                None if !is_mq || leaves().count() == device.tx_queues as usize => Self::Ours,
+                _ => Self::Default,
             },
             _ if root.kind == "fq" || (is_mq && unpaced().next().is_none()) => Self::SharedFq,
             _ => foreign(root),

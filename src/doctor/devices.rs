@@ -56,7 +56,7 @@ fn speed(device: &Device) -> Check {
 }
 
 fn qdiscs(netlink: &mut Netlink, device: &Device) -> Result<Check> {
-    Ok(match Qdiscs::judge(&qdisc::list(netlink, device.index)?) {
+    Ok(match Qdiscs::judge(&qdisc::list(netlink, device.index)?, device) {
         Qdiscs::Default => Check::fine("qdisc", "the kernel's default"),
         Qdiscs::Ours => Check::fine("qdisc", "viplane's"),
         Qdiscs::SharedFq => Check::fine("qdisc", "another program's fq, which viplane shares"),

@@ -107,7 +107,8 @@ fn pins() -> Check {
     match bpffs::system_mount() {
         Some(mount) => Check::fine("bpffs", mount.display().to_string()),
         None => {
-            let found = "not mounted, so viplane needs CAP_SYS_ADMIN to mount one of its own";
+            let found =
+                "not mounted for writing, so viplane needs CAP_SYS_ADMIN to mount one of its own";
             Check::problem("bpffs", Warn, found, "mount -t bpf bpf /sys/fs/bpf")
         }
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use nix::unistd::{AccessFlags, access};
 
 const SYSTEM_MOUNT: &str = "/sys/fs/bpf";
 
@@ -15,7 +16,8 @@ pub fn is_mounted(path: &Path) -> bool {
 
 /// Other mounts of bpffs belong to other programs, which may unmount them.
 pub fn system_mount() -> Option<PathBuf> {
-    Some(PathBuf::from(SYSTEM_MOUNT)).filter(|path| is_mounted(path))
+    Some(PathBuf::from(SYSTEM_MOUNT))
+        .filter(|path| is_mounted(path) && access(path, AccessFlags::W_OK).is_ok())
 }
 
 pub fn mount_at(path: &Path) -> Result<()> {

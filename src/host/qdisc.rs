@@ -39,6 +39,7 @@ pub struct Node {
 pub struct Stats {
     pub sent_bytes: u64,
     pub backlog_bytes: u64,
+    pub backlog_packets: u64,
     pub drops: u64,
 }
 
@@ -172,6 +173,7 @@ fn stats(attributes: &[u8]) -> Option<Stats> {
     let queue = attribute(&all, TCA_STATS_QUEUE)?;
     Some(Stats {
         sent_bytes: u64::from_ne_bytes(*attribute(&all, TCA_STATS_BASIC)?.first_chunk()?),
+        backlog_packets: word(&queue, 0)?.into(),
         backlog_bytes: word(&queue, 1)?.into(),
         drops: word(&queue, 2)?.into(),
     })

@@ -1,7 +1,7 @@
 //! RDMA ports, from sysfs. Their traffic passes neither XDP nor TC, unless the device is software.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 const CLASS: &str = "/sys/class/infiniband";
 
@@ -12,7 +12,6 @@ pub struct RdmaPort {
     pub is_active: bool,
     /// The network device that shares the port.
     pub iface: Option<String>,
-    folder: PathBuf,
 }
 
 fn entries(folder: &Path) -> Vec<String> {
@@ -45,7 +44,6 @@ impl RdmaPort {
             name: format!("{device}/{number}"),
             is_active: read(&folder.join("state")).is_some_and(|state| state.contains("ACTIVE")),
             iface: read(&folder.join("gid_attrs/ndevs/0")).or_else(on_card),
-            folder,
         }
     }
 }

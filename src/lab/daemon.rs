@@ -20,7 +20,7 @@ use crate::daemon::socket;
 use crate::policy::Rate;
 
 /// Generous, because an emulated kernel verifies programs slowly.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Daemon {
     child: Child,

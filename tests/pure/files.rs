@@ -103,3 +103,38 @@ fn names_stay_plain_text() {
     let (_, _, page) = report(&EVENTS.replace("\"e0\"", "\"<script>\""));
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script>"));
 }
+
+#[test]
+fn a_later_drop_in_wins_and_an_error_names_its_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+    fs::create_dir(folder.path().join("v.toml.d")).unwrap();
+    write(
+        "v.toml",
+        "iface = ['a', 'b']\n[lanes.bulk]\nfloor = '10%'\nceiling = '90%'\n[[rule]]\nlane = 'bulk'",
+    );
+    write("v.toml.d/20-b.toml", "iface = 'c'\n[[rule]]\nlane = 'vip'\nport = 1");
+    write("v.toml.d/10-a.toml", "\u{feff}iface = 'd'\r\n[lanes.Bulk]\r\nceiling = '50 %'\r\n");
+    ["v.toml.d/.hidden.toml", "v.toml.d/20-b.toml.bak"]
+        .iter()
+        .for_each(|name| write(name, "not a config"));
+
+    let config = viplane::policy::Config::load(&folder.path().join("v.toml"), true).unwrap();
+    let names: Vec<_> =
+        config.classifier.rules.rules.iter().map(|rule| rule.name.as_deref().unwrap()).collect();
+    let bulk = [config.lanes.0.bulk.floor, config.lanes.0.bulk.ceiling]
+        .map(|rate| rate.unwrap().to_string());
+    assert_eq!(
+        (config.ifaces.join(" "), names, bulk.join(" ")),
+        ("c".into(), vec!["#1@20-b", "#1"], "10% 50%".into())
+    );
+
+    write("v.toml.d/30-c.toml", "\n\n[lanes.bulk]\nfloor = '60%'");
+    let (code, said) = viplane(folder.path(), "check v.toml");
+    assert!(
+        code == 78 && said.contains("30-c.toml:3: the bulk floor (60%) is above its ceiling (50%)"),
+        "{said}"
+    );
+    fs::File::create(folder.path().join("v.toml.d/30-c.toml")).unwrap().set_len(1 << 40).unwrap();
+    assert!(viplane(folder.path(), "check v.toml").1.contains("at most 16 MiB"));
+}

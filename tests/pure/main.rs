@@ -3,6 +3,8 @@
 
 mod any_input;
 mod files;
+mod fuzz;
+mod history;
 mod link;
 mod simulator;
 

@@ -69,7 +69,7 @@ fn what_is_removed_is_repaired_but_never_in_a_loop() {
         rig.run(removal);
         nth(&mut daemon, count, "shaping_restored");
         assert!(
-            rig.state().contains(" 7669: root") && rig.state().ends_with("programs: 1"),
+            rig.state().contains(" 7669: dev e0 root") && rig.state().ends_with("programs: 1"),
             "{removal}"
         );
     }
@@ -88,7 +88,7 @@ fn what_is_removed_is_repaired_but_never_in_a_loop() {
     rig.run("tc qdisc replace dev e0 root handle 1: tbf rate 1gbit burst 1m limit 1m");
     assert!(nth(&mut daemon, 5, "shaping_lost")["message"].as_str().unwrap().contains("tbf 1:"));
     drop(daemon);
-    assert!(rig.state().contains("tbf 1: root"));
+    assert!(rig.state().contains("tbf 1: dev e0 root"));
 }
 
 #[test]

@@ -11,6 +11,8 @@ use crate::workloads::{host_state, run_lines};
 pub const VIPLANE: &str = env!("CARGO_BIN_EXE_viplane");
 /// Slow enough for an emulator to fill.
 pub const RATE: Rate = Rate::mbit(40);
+/// Enough for an emulator that shares its core.
+const PATIENCE: Duration = Duration::from_secs(90);
 pub const BULK_RULE: &str = "[[rule]]\nname = 'checkpoints'\nlane = 'bulk'\nport = 2049\n";
 
 pub struct Rig {
@@ -109,7 +111,7 @@ pub fn flows(daemon: &Daemon) -> Vec<Value> {
 /// Waits until the flow with this port at either end has this lane and reason.
 #[track_caller]
 pub fn assert_verdict(daemon: &Daemon, port: u16, lane: &str, reason: &str) -> Value {
-    let deadline = Instant::now() + Duration::from_secs(30);
+    let deadline = Instant::now() + PATIENCE;
     loop {
         let answer = daemon.ask(json!({ "request": "explain", "ends": [port] })).unwrap();
         let flow = &answer["flows"][0];
@@ -150,7 +152,7 @@ impl Drop for Cgroup {
 }
 
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(30);
+    let deadline = Instant::now() + PATIENCE;
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(50));

@@ -24,7 +24,8 @@ def main() -> None:
     validator = jsonschema.Draft202012Validator(schema)
     for line in sys.stdin:
         instance = json.loads(line)
-        validator.validate(instance)
+        for error in validator.iter_errors(instance):
+            sys.exit(f"the schema refuses {line}: {error.message[-200:]}")
         if unnamed := set(instance) - named_keys(schema, schema, instance):
             sys.exit(f"the schema does not name {unnamed} in {line}")
 

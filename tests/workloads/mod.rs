@@ -57,10 +57,13 @@ pub fn host_state(host: &Host) -> Result<String> {
          ip route show
          grep -rs . /proc/sys/net/ipv4 /proc/sys/net/core/somaxconn --exclude=flush --exclude=tcp_fastopen_key",
     )?;
-    // A qdisc's count of references includes passing ones.
+    // Two of the numbers are counts, and no settings.
     let words: Vec<&str> = state.split(' ').collect();
-    let kept: Vec<&str> =
-        words.windows(2).filter(|pair| pair[0] != "refcnt").map(|pair| pair[1]).collect();
+    let kept: Vec<&str> = words
+        .windows(2)
+        .filter(|pair| !["refcnt", "direct_packets_stat"].contains(&pair[0]))
+        .map(|pair| pair[1])
+        .collect();
     Ok(format!("{}\nprograms: {}", kept.join(" "), egress_programs(host)?))
 }
 
