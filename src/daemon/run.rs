@@ -63,6 +63,8 @@ pub fn run(options: &Options, run_dir: &Path, state_dir: &Path) -> Result<()> {
     daemon.finish(served)
 }
 
+type Work = Box<dyn FnOnce(&Arc<Service>) + Send>;
+
 struct Daemon<'a> {
     keeper: Keeper<'a>,
     output: Output,
@@ -136,7 +138,7 @@ impl Daemon<'_> {
         });
         self.keeper.warnings.drain(..).for_each(|warning| self.output.emit(warning));
 
-        let start = |name, work: Box<dyn FnOnce(&Arc<Service>) + Send>| {
+        let start = |name, work: Work| {
             let service = service.clone();
             spawn(name, move || work(&service))
         };

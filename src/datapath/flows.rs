@@ -68,8 +68,9 @@ impl FlowEvents {
         let (sender, read) = unbounded();
         let mut builder = RingBufferBuilder::new();
         builder.add(map, move |record| {
-            let event = from_bytes::<intf::flow_event>(record);
-            let _ = event.map(|event| sender.send((News::from(event.news), event.into())));
+            if let Some(event) = from_bytes::<intf::flow_event>(record) {
+                let _ = sender.send((News::from(event.news), event.into()));
+            }
             // Hands control back, or a flood would be read for ever.
             if sender.len() < Self::BATCH { 0 } else { -libc::EINTR }
         })?;

@@ -156,11 +156,13 @@ fn peer_table(
             table.insert(mapped(everyone), Vec::from_iter(any));
         }
     }
-    for (scope, &(_, rule)) in scopes {
+    // These too come just before those that they contain.
+    let mut containing: Vec<(IpNet, u32)> = Vec::new();
+    for (scope, &(id, rule)) in scopes {
         let &Scope::Peer(net) = scope else { continue };
-        let holders = std::iter::successors(Some(net), IpNet::supernet);
-        let ids = holders.filter_map(|net| scopes.get(&Scope::Peer(net))).map(|&(id, _)| id);
-        let ids: Vec<u32> = ids.chain(any).collect();
+        while containing.pop_if(|(wider, _)| !wider.contains(&net)).is_some() {}
+        containing.push((net, id));
+        let ids: Vec<u32> = containing.iter().map(|&(_, id)| id).chain(any).collect();
         if ids.len() > MAX_SCOPE_DEPTH {
             let depth = MAX_SCOPE_DEPTH - 1;
             return Err((rule, format!("{net} lies inside more than {depth} other rules' peers")));

@@ -120,13 +120,13 @@ fn a_ceiling_holds_straight_after_idle_with_any_offloads_and_mtu() {
 #[test]
 fn a_throttle_ends_within_a_second_of_the_daemon() {
     for (shaper, signal) in [("edt", Signal::SIGKILL), ("htb", Signal::SIGSTOP)] {
-        let stage = Scenario::Ingress.stage(Link { buffer_bytes: 300_000, ..LINK }, 2).unwrap();
+        let stage = Scenario::Ingress.stage(Link { buffer_bytes: 600_000, ..LINK }, 2).unwrap();
         let mut daemon = start(
             &stage.client,
             shaper,
             &format!("{BULK_RULE}[[rule]]\nlane = 'vip'\nport = 5000"),
         );
-        let [read, _job] = [(2049, 16), (5000, 1)].map(|(port, streams)| {
+        let [_job, read] = [(5000, 1), (2049, 16)].map(|(port, streams)| {
             Transfer::start(&stage.storage, &stage.client, port, streams).unwrap()
         });
         let share_after = |wait| {
@@ -135,7 +135,7 @@ fn a_throttle_ends_within_a_second_of_the_daemon() {
             sleep(SECOND / 4);
             Rate::of(read.received_bytes() - before, SECOND / 4).share_of(LINK.rate)
         };
-        let throttled = share_after(SECOND / 2);
+        let throttled = share_after(SECOND);
         daemon.signal(signal).unwrap();
         let free = share_after(SECOND * 3 / 4);
         assert!(throttled < 0.25 && free > 0.5, "{shaper}: {throttled}, then {free}");

@@ -1,4 +1,4 @@
-"""Takes one upload, by plain HTTP or by TLS, and prints a line once it listens and once it reads."""
+"""Takes one upload, by plain HTTP or TLS, and prints a line once it listens and once it reads."""
 
 import argparse
 import http.server
