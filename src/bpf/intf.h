@@ -471,9 +471,6 @@ struct schedule {
 	__u64 quiet_ns;
 	/* Link: the longest that a burst holds a packet back. */
 	__u64 max_hold_ns;
-	/* Link: the qdisc alone keeps packets out of a burst, so windows may stay open for its
-	 * lulls. */
-	__u64 qdisc_holds;
 	/* Link: times kept free for forecast bursts, earliest first. */
 	struct window windows[MAX_WINDOWS];
 };

@@ -83,8 +83,6 @@ __noinline int finish_timing(struct stream *stream, enum direction dir, enum lan
 	/* HTB does not say how long a burst held a packet. */
 	held = shaper == SHAPER_HTB && dir == DIR_EGRESS && id != LANE_VIP &&
 	       burst_is_live(link, since);
-	if (held && link.schedule->qdisc_holds && !stream->flight.in_siding)
-		return 0;
 	verdict = end_round_trip(&stream->flight, lane.schedule, trip);
 	meter->yields += verdict.yielded;
 	/* The queue was our own burst's, and that has come whole. The job may be waiting for us. */

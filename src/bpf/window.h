@@ -43,8 +43,7 @@ static __always_inline bool yields_to_burst(struct account lane, enum direction 
 {
 	struct account link;
 
-	return open_account(&link, dir, BUDGET_LINK, now) && !link.schedule->qdisc_holds &&
-	       must_yield(link, lane.schedule, now);
+	return open_account(&link, dir, BUDGET_LINK, now) && must_yield(link, lane.schedule, now);
 }
 
 /* A turn in the siding that outlasts the burst would leave the link idle. */

@@ -24,8 +24,6 @@ const MAX_QUEUE_LIMIT: Duration = Duration::from_secs(2);
 const ROOM_ABOVE_ESTIMATE: f64 = 1.25;
 /// A standard flow may be a collective that nothing has recognised.
 const STANDARD_WEIGHT: u64 = 8;
-/// An estimate above this share of the stated rate confirms it.
-const FULL_RATE_SHARE: f64 = 0.95;
 const SIDING_SHARE: f64 = 0.01;
 /// After a burst the link idles until the next flow leaves the siding.
 const SLOWEST_SIDING_TURN: Duration = Duration::from_millis(10);
@@ -195,17 +193,9 @@ impl Controller {
             siding_rate: self.capacity().map(|rate| self.siding_rate(coarse(rate))),
             burst_quiet: tunables.burst_quiet,
             max_hold: tunables.max_hold,
-            qdisc_holds: self.qdisc_holds(),
             lanes: PerLane::from_fn(|lane| self.lane_plan(lane, limits[lane], link_rate)),
             ..Plan::default()
         }
-    }
-
-    /// Priorities in the qdisc count only while the queue is there, and not in the fabric.
-    fn qdisc_holds(&self) -> bool {
-        let Settings { direction, commits_packets, link_rate, .. } = self.settings;
-        let given = self.capacity().zip(link_rate).map(|(real, stated)| real.share_of(stated));
-        direction == Direction::Egress && !commits_packets && given > Some(FULL_RATE_SHARE)
     }
 
     fn siding_rate(&self, capacity: Rate) -> Rate {

@@ -19,8 +19,6 @@ pub struct Plan {
     pub expected_burst_span: Duration,
     pub burst_quiet: Duration,
     pub max_hold: Duration,
-    /// The qdisc alone keeps packets out of a burst, so windows may stay open for its lulls.
-    pub qdisc_holds: bool,
     /// Times kept free for forecast bursts, earliest first.
     pub windows: Vec<Window>,
     /// The windows hold only until a burst newer than this one begins.

@@ -148,7 +148,6 @@ fn link_schedule(plan: &Plan) -> intf::schedule {
         seen_burst_start_ns: plan.seen_burst_start.nanos(),
         quiet_ns: nanos(plan.burst_quiet),
         max_hold_ns: nanos(plan.max_hold),
-        qdisc_holds: plan.qdisc_holds.into(),
         ..Default::default()
     };
     for (to, window) in schedule.windows.iter_mut().zip(&plan.windows) {

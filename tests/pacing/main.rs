@@ -120,13 +120,13 @@ fn a_ceiling_holds_straight_after_idle_with_any_offloads_and_mtu() {
 #[test]
 fn a_throttle_ends_within_a_second_of_the_daemon() {
     for (shaper, signal) in [("edt", Signal::SIGKILL), ("htb", Signal::SIGSTOP)] {
-        let stage = Scenario::Ingress.stage(Link { buffer_bytes: 600_000, ..LINK }, 2).unwrap();
+        let stage = Scenario::Ingress.stage(LINK, 2).unwrap();
         let mut daemon = start(
             &stage.client,
             shaper,
             &format!("{BULK_RULE}[[rule]]\nlane = 'vip'\nport = 5000"),
         );
-        let [_job, read] = [(5000, 1), (2049, 16)].map(|(port, streams)| {
+        let [read, _job] = [(2049, 16), (5000, 1)].map(|(port, streams)| {
             Transfer::start(&stage.storage, &stage.client, port, streams).unwrap()
         });
         let share_after = |wait| {
