@@ -228,6 +228,7 @@ impl<'a> Keeper<'a> {
     }
 
     pub fn check_health(&mut self, service: &Service) -> Result<()> {
+        self.locks.values().for_each(DeviceLock::clear_backlog);
         let mut devices = locked(&service.devices);
         let checks = devices
             .iter_mut()

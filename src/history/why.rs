@@ -16,8 +16,9 @@ use crate::report::{plain, write_table};
 
 const SLOW: f64 = 1.15;
 const SAME_JOB: f64 = 1.2;
-/// A delay that rose by less explains nothing.
+/// A delay that rose by less than either explains nothing. The share is of the step's rise.
 const TELLING_MS: f64 = 1.0;
+const TELLING_SHARE: f64 = 0.05;
 const LONGEST_RECORD_SECONDS: f64 = 86_400.0;
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -196,8 +197,12 @@ impl Node {
         figure(&self.slow) - figure(&self.usual)
     }
 
+    fn has_grown(&self, delay: fn(&Figures) -> f64) -> bool {
+        self.rise(delay) >= TELLING_MS.max(TELLING_SHARE * self.rise(|of| of.step_ms))
+    }
+
     fn blames_fabric(&self) -> bool {
-        self.rise(|of| of.fabric_queue_ms) >= TELLING_MS
+        self.has_grown(|of| of.fabric_queue_ms)
             || self.rise(|of| of.collective_ms) >= self.rise(|of| of.step_ms) / 2.0
     }
 }
@@ -209,7 +214,7 @@ impl Episode {
         let mut nodes: Vec<Node> = by_device.values().map(|own| Node::of(own)).collect();
 
         let (cause, figure): (_, fn(&Figures) -> f64) =
-            if nodes.iter().any(|node| node.rise(|of| of.own_delay_ms) >= TELLING_MS) {
+            if nodes.iter().any(|node| node.has_grown(|of| of.own_delay_ms)) {
                 (Cause::Viplane, |of| of.own_delay_ms)
             } else if nodes.iter().any(Node::blames_fabric) {
                 (Cause::Fabric, |of| of.fabric_queue_ms)

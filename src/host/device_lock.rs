@@ -3,7 +3,8 @@
 //! The lock is an abstract socket, which belongs to the network namespace and goes when its
 //! process does. Anyone can bind such a name, so only a holder that is root or our own user counts.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixListener;
 
 use anyhow::{Result, bail};
 use nix::errno::Errno;
@@ -16,7 +17,7 @@ use nix::unistd::geteuid;
 use super::Device;
 
 pub struct DeviceLock {
-    _socket: OwnedFd,
+    socket: UnixListener,
 }
 
 impl DeviceLock {
@@ -41,6 +42,11 @@ impl DeviceLock {
             }
             Err(error) => return Err(error.into()),
         }
-        Ok(Self { _socket: socket })
+        Ok(Self { socket: socket.into() })
+    }
+
+    /// Each refused rival leaves a connection, and a full backlog would make the lock look free.
+    pub fn clear_backlog(&self) {
+        self.socket.incoming().take(libc::SOMAXCONN as usize).map_while(Result::ok).for_each(drop);
     }
 }
