@@ -1,16 +1,18 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
-use viplane::lab::{Daemon, Transfer};
+use viplane::lab::{Daemon, Requests, Spread, Transfer};
 
 use crate::VIPLANE;
 use crate::figures::Figures;
 use crate::rig::Rig;
 use crate::workloads::run_lines;
 
+/// Each time counts until the end of the first such span that shows the change.
 const SPAN: Duration = Duration::from_millis(20);
+const QUEUEING_MS: f64 = 3.0;
 
 pub fn run(rig: &Rig) -> Result<Figures> {
     Ok(vec![
@@ -23,17 +25,6 @@ pub fn run(rig: &Rig) -> Result<Figures> {
     ])
 }
 
-/// Until the end of the first span in which the transfer has this share of the link.
-fn millis_until_free(rig: &Rig, transfer: &Transfer, share: f64, since: Instant) -> Result<f64> {
-    let is_free = |_: &u32| {
-        let before = transfer.received_bytes();
-        sleep(SPAN);
-        transfer.received_bytes() - before > rig.rate.scaled(share).bytes_in(SPAN)
-    };
-    (0..250).find(is_free).context("bulk stayed throttled")?;
-    Ok(since.elapsed().as_secs_f64() * 1000.0)
-}
-
 fn pause(rig: &Rig) -> Result<f64> {
     let mut daemon = rig.viplane(&rig.node, Some(rig.rate), "[lanes.bulk]\nceiling = '5%'")?;
     let checkpoint = rig.checkpoint(&rig.node)?;
@@ -41,19 +32,32 @@ fn pause(rig: &Rig) -> Result<f64> {
     daemon.signal(Signal::SIGSTOP)?;
     let (folder, asked) = (daemon.folder()?.display(), Instant::now());
     run_lines(&rig.node, &format!("{VIPLANE} pause --run-dir {folder} --state-dir {folder}"))?;
-    millis_until_free(rig, &checkpoint, 0.5, asked)
+    let is_free = |_: &u32| {
+        let before = checkpoint.received_bytes();
+        sleep(SPAN);
+        checkpoint.received_bytes() - before > rig.rate.bytes_in(SPAN) / 2
+    };
+    (0..250).find(is_free).context("bulk stayed throttled")?;
+    Ok(asked.elapsed().as_secs_f64() * 1000.0)
 }
 
-/// A read is held to its floor beside a vip stream. Without that throttle it has its TCP share.
+/// A read's windows are held down so that it queues nothing. Once free, it fills the buffer.
 fn freeze(rig: &Rig) -> Result<f64> {
-    let mut daemon =
-        rig.viplane(&rig.node, Some(rig.rate), "[[rule]]\nlane = 'vip'\nport = 5000")?;
-    let read = Transfer::start(&rig.storage, &rig.node, 0, 16)?;
-    let _job = Transfer::start(&rig.storage, &rig.node, 5000, 1)?;
-    sleep(Duration::from_millis(1500));
-    anyhow::ensure!(rig.shares([&read], 0.0)[0] < 0.25, "the read was not throttled");
+    let mut daemon = rig.viplane(&rig.node, Some(rig.rate), "")?;
+    let _read = Transfer::start(&rig.storage, &rig.node, 0, 8)?;
+    let is_queueing = || {
+        let requests = Requests::start(&rig.node, &rig.storage)?;
+        sleep(SPAN);
+        anyhow::Ok(Spread::of(requests.finish()?)?.median_ms > QUEUEING_MS)
+    };
+    sleep(Duration::from_secs(1));
+    ensure!(!is_queueing()?, "the read was not throttled");
     daemon.signal(Signal::SIGSTOP)?;
-    millis_until_free(rig, &read, 0.5, Instant::now())
+    let frozen = Instant::now();
+    while !is_queueing()? {
+        ensure!(frozen.elapsed() < Duration::from_secs(5), "the read stayed throttled");
+    }
+    Ok(frozen.elapsed().as_secs_f64() * 1000.0)
 }
 
 fn new_device(rig: &Rig) -> Result<f64> {

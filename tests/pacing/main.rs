@@ -116,29 +116,26 @@ fn a_ceiling_holds_straight_after_idle_with_any_offloads_and_mtu() {
     }
 }
 
-/// A read is held to its floor beside a vip stream, and without that has TCP's share.
+/// A read's windows are held down so that it queues nothing. Once free, it fills the buffer.
 #[test]
 fn a_throttle_ends_within_a_second_of_the_daemon() {
     for (shaper, signal) in [("edt", Signal::SIGKILL), ("htb", Signal::SIGSTOP)] {
         let stage = Scenario::Ingress.stage(LINK, 2).unwrap();
-        let mut daemon = start(
-            &stage.client,
-            shaper,
-            &format!("{BULK_RULE}[[rule]]\nlane = 'vip'\nport = 5000"),
-        );
-        let [read, _job] = [(2049, 16), (5000, 1)].map(|(port, streams)| {
-            Transfer::start(&stage.storage, &stage.client, port, streams).unwrap()
-        });
-        let share_after = |wait| {
-            sleep(wait);
-            let before = read.received_bytes();
-            sleep(SECOND / 4);
-            Rate::of(read.received_bytes() - before, SECOND / 4).share_of(LINK.rate)
+        let mut daemon = start(&stage.client, shaper, BULK_RULE);
+        let read = Transfer::start(&stage.storage, &stage.client, 2049, 8).unwrap();
+        let round_trip_ms = || {
+            sleep(SECOND * 3 / 4);
+            let requests = Requests::start(&stage.client, &stage.storage).unwrap();
+            sleep(SECOND / 5);
+            Spread::of(requests.finish().unwrap()).unwrap().median_ms
         };
-        let throttled = share_after(SECOND);
+        let throttled = round_trip_ms();
         daemon.signal(signal).unwrap();
-        let free = share_after(SECOND * 3 / 4);
-        assert!(throttled < 0.25 && free > 0.5, "{shaper}: {throttled}, then {free}");
+        let free = round_trip_ms();
+        assert!(
+            throttled < 10.0 && free > 20.0 && read.is_unbroken(),
+            "{shaper}: {throttled}, then {free}"
+        );
         daemon.stop(Signal::SIGTERM).unwrap();
         let mut detach = stage.client.netns.command(env!("CARGO_BIN_EXE_viplane"));
         assert!(
