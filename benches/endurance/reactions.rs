@@ -41,7 +41,7 @@ fn pause(rig: &Rig) -> Result<f64> {
     Ok(asked.elapsed().as_secs_f64() * 1000.0)
 }
 
-/// A read's windows are held down so that it queues nothing. Once free, it fills the buffer.
+/// A read's windows are held down so that it queues little. Once free, it fills the buffer.
 fn freeze(rig: &Rig) -> Result<f64> {
     let mut daemon = rig.viplane(&rig.node, Some(rig.rate), "")?;
     let _read = Transfer::start(&rig.storage, &rig.node, 0, 8)?;

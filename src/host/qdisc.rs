@@ -22,7 +22,6 @@ const TCA_STATS_BASIC: u16 = 1;
 const TCA_STATS_QUEUE: u16 = 3;
 const TCA_FQ_PLIMIT: u16 = 1;
 const TCA_FQ_FLOW_PLIMIT: u16 = 2;
-const TCA_FQ_QUANTUM: u16 = 3;
 const TCA_FQ_BUCKETS_LOG: u16 = 8;
 const TCA_FQ_ORPHAN_MASK: u16 = 10;
 
@@ -92,14 +91,15 @@ impl Qdisc {
     }
 }
 
-/// Asks for an fq with a quantum of zero. The kernel loads the module and then refuses the
-/// option, so the answer tells whether it has fq, and nothing is installed.
+/// Asks for an fq with an option that is too short. The kernel loads the module and then refuses
+/// that, so the answer tells whether it has fq, and nothing is installed. A bad value would not
+/// do: a kernel may correct it, and graft the qdisc.
 pub fn kernel_has_fq(netlink: &mut Netlink, device: u32) -> Result<bool> {
-    let invalid = Qdisc { kind: "fq", options: Some(nested([(TCA_FQ_QUANTUM, &[0; 4])])) };
+    let invalid = Qdisc { kind: "fq", options: Some(nested([(TCA_FQ_PLIMIT, &[0; 1])])) };
     let unused = Handle { major: 0xfffe, minor: 0 };
     match invalid.put(netlink, device, Handle::ROOT, unused) {
         Err(error) if errno(&error) == Some(libc::ENOENT) => Ok(false),
-        Err(error) if errno(&error) == Some(libc::EINVAL) => Ok(true),
+        Err(error) if matches!(errno(&error), Some(libc::EINVAL | libc::ERANGE)) => Ok(true),
         Err(error) => Err(error),
         Ok(()) => delete(netlink, device, Handle::ROOT, unused).map(|()| true),
     }

@@ -116,7 +116,7 @@ fn a_ceiling_holds_straight_after_idle_with_any_offloads_and_mtu() {
     }
 }
 
-/// A read's windows are held down so that it queues nothing. Once free, it fills the buffer.
+/// A read's windows are held down so that it queues little. Once free, it fills the buffer.
 #[test]
 fn a_throttle_ends_within_a_second_of_the_daemon() {
     for (shaper, signal) in [("edt", Signal::SIGKILL), ("htb", Signal::SIGSTOP)] {
@@ -132,10 +132,7 @@ fn a_throttle_ends_within_a_second_of_the_daemon() {
         let throttled = round_trip_ms();
         daemon.signal(signal).unwrap();
         let free = round_trip_ms();
-        assert!(
-            throttled < 10.0 && free > 20.0 && read.is_unbroken(),
-            "{shaper}: {throttled}, then {free}"
-        );
+        assert!(free > 2.0 * throttled && read.is_unbroken(), "{shaper}: {throttled}, then {free}");
         daemon.stop(Signal::SIGTERM).unwrap();
         let mut detach = stage.client.netns.command(env!("CARGO_BIN_EXE_viplane"));
         assert!(

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
-use crate::rig::{Rig, assert_verdict};
+use crate::rig::{Rig, assert_verdict, flows};
 
 /// Not NFS's own, so that only the payload tells.
 const PORT: u16 = 7777;
@@ -42,7 +42,7 @@ fn the_kernels_nfs_is_bulk_from_its_first_call() {
     };
     rig.peer.netns.enter(serve).unwrap();
     let options = format!(
-        "vers=4.2,soft,addr={},port={PORT},clientaddr={}",
+        "vers=4.2,soft,timeo=1200,addr={},port={PORT},clientaddr={}",
         rig.peer.address, rig.node.address
     );
     let attach = || Ok(mount(Some("peer:/"), &mounted, Some("nfs4"), flags, Some(&*options))?);
@@ -50,9 +50,12 @@ fn the_kernels_nfs_is_bulk_from_its_first_call() {
 
     let mut file = fs::File::create(mounted.join("checkpoint")).unwrap();
     file.write_all(&vec![7; 1_000_000]).and_then(|()| file.sync_all()).unwrap();
-    let flow = assert_verdict(&daemon, PORT, "bulk", "nfs");
+    // A mount may open further connections, to probe the server.
+    let written =
+        flows(&daemon).into_iter().find(|flow| flow["bytes"]["egress"].as_u64() > Some(1_000_000));
+    let flow = written.unwrap();
     assert!(
-        flow["recognised_at"] == 1 && flow["bytes"]["egress"].as_u64() > Some(1_000_000),
+        flow["lane"] == "bulk" && flow["reason"] == "nfs" && flow["recognised_at"] == 1,
         "{flow}"
     );
 
@@ -63,9 +66,9 @@ fn the_kernels_nfs_is_bulk_from_its_first_call() {
     assert_verdict(&daemon, PORT, "bulk", "nfs");
 
     drop(file);
-    umount2(&mounted, MntFlags::empty()).unwrap();
+    umount2(&mounted, MntFlags::MNT_DETACH).unwrap();
     fs::write(control.join("threads"), "0\n").unwrap();
-    umount2(&control, MntFlags::empty()).unwrap();
+    umount2(&control, MntFlags::MNT_DETACH).unwrap();
 }
 
 #[test]
