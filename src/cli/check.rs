@@ -22,10 +22,14 @@ impl Args {
         let config = Config::load(&file, true)
             .and_then(|config| config.check_lanes(config.link_rate).map(|()| config))
             .map_err(|error| Kind::Config.error(error))?;
+        let topology = config.topology.as_ref().map(|topology| {
+            format!(", nodes: {}, switches: {}", topology.nodes().len(), topology.switches().len())
+        });
         tell(format_args!(
-            "{} is valid (rules: {})",
+            "{} is valid (rules: {}{})",
             file.display(),
-            config.classifier.rules.rules.len()
+            config.classifier.rules.rules.len(),
+            topology.unwrap_or_default()
         ));
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
@@ -11,10 +12,11 @@ use toml::de::DeTable;
 
 use super::config_files::{Source, lower_case_lane_names, overlay};
 use super::list::{OneOrMore, Scalar, one_or_more};
+use super::topology::{PeerGroup, Place, TopologySettings};
 use super::{
     Access, Classifier, ConfigError, HistorySettings, LaneSettings, Lanes, MetricsAddress, PerLane,
-    Rate, RateSpec, Rule, RuleTable, ShaperChoice, Signature, StackTable, Trust, Tunables,
-    XdpChoice, fnv,
+    Rate, RateSpec, Rule, RuleTable, ShaperChoice, Signature, StackTable, Topology, Trust,
+    Tunables, XdpChoice, fnv,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -32,7 +34,8 @@ pub struct Config {
     pub metrics: Option<MetricsAddress>,
     pub history: HistorySettings,
     pub access: Access,
-    /// Of the files' text, so that a history shows when it changed.
+    pub topology: Option<Arc<Topology>>,
+    /// Of the files' text, the topology's too, so that a history shows when it changed.
     pub hash: u32,
     /// Where each key was last set, for errors that show only once the devices are known.
     origins: HashMap<String, (PathBuf, usize)>,
@@ -62,6 +65,7 @@ struct Document {
     metrics: Option<MetricsAddress>,
     history: HistorySettings,
     access: Access,
+    topology: TopologySettings,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -79,12 +83,14 @@ fn link_rate<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Rate>, D::Err
 /// A table of a list, with the file and the offset that it came from.
 type Placed<'a, T> = (T, &'a Source, usize);
 
-/// The files so far. A later one wins: its keys replace, and its rules and signatures come first.
+/// The files so far. A later one wins: its keys replace, and its rules, signatures and groups
+/// come first.
 #[derive(Default)]
 struct Layers<'a> {
     keys: DeTable<'a>,
     rules: Vec<Placed<'a, Rule>>,
     signatures: Vec<Placed<'a, Signature>>,
+    groups: Vec<(PeerGroup, Place)>,
     origins: HashMap<String, (PathBuf, usize)>,
 }
 
@@ -130,6 +136,11 @@ impl<'a> Layers<'a> {
         }
         self.rules.splice(..0, rules);
         self.signatures.splice(..0, placed(document.signature, source));
+        let mut line = source.line_counter();
+        let groups = placed(document.topology.group, source).map(|(group, _, offset)| {
+            (group, Place { file: source.file.as_path().into(), line: line(offset) })
+        });
+        self.groups.splice(..0, groups);
         Ok(())
     }
 }
@@ -145,20 +156,21 @@ fn compile<T, Compiled>(
 }
 
 impl Config {
-    /// With the drop-ins beside it. A file that is not `required` may be missing.
+    /// With the drop-ins beside it, and its topology. A file that is not `required` may be missing.
     pub fn load(file: &Path, required: bool) -> Result<Self, ConfigError> {
-        Self::combine(&Source::with_drop_ins(file, required)?)
+        Self::combine(&Source::with_drop_ins(file, required)?, true)
     }
 
+    /// Opens no file, so a topology that is in one is left out.
     pub fn parse(file: &Path, text: &str) -> Result<Self, ConfigError> {
-        Self::combine(&[Source { file: file.into(), text: text.into() }])
+        Self::combine(&[Source { file: file.into(), text: text.into() }], false)
     }
 
     pub fn schema() -> schemars::Schema {
         schemars::schema_for!(Document)
     }
 
-    fn combine(sources: &[Source]) -> Result<Self, ConfigError> {
+    fn combine(sources: &[Source], opens_files: bool) -> Result<Self, ConfigError> {
         let mut layers = Layers::default();
         sources.iter().enumerate().try_for_each(|(index, source)| layers.add(source, index > 0))?;
         let document =
@@ -166,7 +178,7 @@ impl Config {
                 .map_err(|error| ConfigError::new(&sources[0].file, None, error.message()))?;
 
         let LaneTables { vip, standard, bulk } = document.lanes;
-        let config = Self {
+        let mut config = Self {
             ifaces: document.iface,
             link_rate: document.link_rate,
             shaper: document.shaper,
@@ -183,6 +195,7 @@ impl Config {
             metrics: document.metrics,
             history: document.history,
             access: document.access,
+            topology: None,
             hash: sources.iter().fold(0, |hash, source| hash.rotate_left(1) ^ fnv(&source.text)),
             origins: layers.origins,
         };
@@ -196,6 +209,17 @@ impl Config {
             .map_err(|(key, problem)| config.error_at(&format!("history.{key}"), problem))?;
         config.classifier.trust.check().map_err(|problem| config.error_at("trust", problem))?;
         config.check_lanes(None)?;
+
+        let settings = document.topology;
+        settings
+            .check(!layers.groups.is_empty())
+            .map_err(|(key, problem)| config.error_at(key, problem))?;
+        if (opens_files || !settings.names_a_file())
+            && let Some((topology, hash)) = settings.load(layers.groups, &config)?
+        {
+            config.topology = Some(topology.into());
+            config.hash ^= hash;
+        }
         Ok(config)
     }
 
@@ -208,6 +232,10 @@ impl Config {
         (self.ifaces, self.shaper, self.xdp, self.observe, self.negotiate_ecn, self.metrics) =
             fixed(running);
         differed
+    }
+
+    pub(super) fn file_that_set(&self, key: &str) -> Option<&Path> {
+        self.origins.get(key).map(|(file, _)| file.as_path())
     }
 
     /// `key` is like `iface` or `lanes.bulk`.

@@ -69,6 +69,17 @@ impl Source {
         line_at(self.text.as_bytes(), offset)
     }
 
+    /// For offsets in rising order, without counting from the start for each.
+    pub fn line_counter(&self) -> impl FnMut(usize) -> usize {
+        let (mut line, mut counted) = (1, 0);
+        move |offset| {
+            let rest = self.text.as_bytes().get(counted..).unwrap_or_default();
+            line += line_at(rest, offset.saturating_sub(counted)) - 1;
+            counted = counted.max(offset);
+            line
+        }
+    }
+
     pub fn error(&self, offset: usize, problem: impl Display) -> ConfigError {
         ConfigError::new(&self.file, Some(self.line(offset)), problem)
     }

@@ -19,6 +19,7 @@ mod rule_table;
 mod signature;
 mod stack_table;
 mod tags;
+mod topology;
 mod tunables;
 
 pub use classifier::{Classifier, MAX_TRUSTED_PEERS, Trust};
@@ -42,6 +43,10 @@ pub use stack_table::{
     MAX_SIGNATURES, MAX_STACK_PORTS, MAX_STACKS, Opening, Stack, StackId, StackTable,
 };
 pub use tags::Dscp;
+pub use topology::{
+    Addresses, Identity, MAX_TIER_PEERS, MAX_TIERS, MAX_UPLINKS, Node, Routes, Spot, Switch, Tiers,
+    Topology, fold_hostlist,
+};
 pub use tunables::Tunables;
 
 /// A hash that is the same in every build.
