@@ -20,6 +20,7 @@ mod schema;
 mod status;
 mod stop;
 mod top;
+mod topology;
 mod trial;
 mod why;
 
@@ -72,6 +73,8 @@ enum Command {
     Why(why::Args),
     /// Turn shaping on and off beside a running job, and say what it gains
     Trial(trial::Args),
+    /// Show the cluster's switches, or the path to a peer
+    Topology(topology::Args),
     /// Check whether this host can run viplane, and what would get in its way
     Doctor(doctor::Args),
     /// Print the JSON Schema of the config or of some output
@@ -119,6 +122,7 @@ pub fn main() -> ExitCode {
         Command::Stop(args) => args.run(),
         Command::Why(args) => args.run(),
         Command::Trial(args) => args.run(),
+        Command::Topology(args) => args.run(),
         Command::Doctor(args) => args.run(),
         Command::Schema(args) => args.run(),
         Command::Completions(args) => args.run(),

@@ -17,6 +17,7 @@ mod pause_marks;
 pub mod privilege;
 pub mod qdisc;
 mod rdma;
+pub mod resolver;
 mod run_dir;
 mod selection;
 

@@ -7,6 +7,7 @@ mod fuzz;
 mod history;
 mod link;
 mod simulator;
+mod topology;
 
 use proptest::test_runner::{Config, RngSeed};
 
