@@ -25,6 +25,8 @@ mod owners;
 #[doc(hidden)]
 pub mod policy;
 #[doc(hidden)]
+pub mod rdma;
+#[doc(hidden)]
 pub mod replay;
 #[doc(hidden)]
 pub mod report;

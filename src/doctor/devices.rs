@@ -78,13 +78,17 @@ fn programs(netlink: &mut Netlink, device: &Device) -> Result<Check> {
 }
 
 fn rdma() -> Vec<Check> {
-    let bypasses = |port: RdmaPort| {
+    let judge = |port: RdmaPort| {
+        if port.is_software {
+            return Check::fine("rdma", "it is software, so its packets pass viplane")
+                .about(&port.name);
+        }
         let shared = port.iface.map(|iface| format!(", and shares {iface}")).unwrap_or_default();
         let remedy = "give RDMA a priority of its own on the NIC and the switches";
         Check::problem("rdma", Warn, format!("its traffic bypasses viplane{shared}"), remedy)
             .about(&port.name)
     };
     let active: Vec<Check> =
-        RdmaPort::all().into_iter().filter(|port| port.is_active).map(bypasses).collect();
+        RdmaPort::all().into_iter().filter(|port| port.is_active).map(judge).collect();
     if active.is_empty() { vec![Check::fine("rdma", "no active port")] } else { active }
 }
