@@ -13,6 +13,7 @@ mod links_in_guest;
 mod live_rules;
 mod neighbours;
 mod operator;
+mod rdma_in_guest;
 mod rig;
 #[path = "../packets/table.rs"]
 mod table;
