@@ -96,7 +96,7 @@ __noinline int conclude(struct flow *flow, const struct packet *pkt, __u32 sampl
 		flow->recent_bytes = LIGHT_BYTES;
 		flow->last_seen_ns = now;
 	}
-	settle_lane(&pkt->key, flow);
+	settle_lane(&pkt->key, flow, now);
 
 	if (facts->collectives != facts->told_collectives) {
 		__u16 telling = facts->collectives;

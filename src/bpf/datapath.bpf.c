@@ -43,11 +43,13 @@ __noinline int parse_xdp(struct xdp_md *ctx, struct packet *pkt)
 	return true;
 }
 
-__noinline int meter_packet(const struct packet *pkt, enum direction dir, enum lane lane, __u64 now)
+__noinline int meter_packet(const struct packet *pkt, enum direction dir, const struct flow *flow,
+			    __u64 now)
 {
+	enum lane lane = flow ? flow->facts.lane : LANE_STANDARD;
 	struct meters *cpu = array_at(&meters, 0);
+	struct slice_meter *of_slice;
 	struct lane_meter *meter;
-	struct account link;
 
 	if (!pkt || !cpu || dir >= DIR_COUNT) {
 		count(COUNTER_MAP_ERROR);
@@ -57,8 +59,11 @@ __noinline int meter_packet(const struct packet *pkt, enum direction dir, enum l
 	meter = lane_meter(cpu, dir, lane);
 	meter->packets++;
 	meter->bytes += pkt->wire_bytes;
-	if (lane == LANE_VIP && open_account(&link, dir, BUDGET_LINK, now))
-		meter_vip(link, &cpu->directions[dir].batch, pkt, now,
+	of_slice = slice_meter(flow, dir, now);
+	if (of_slice)
+		add_to_lane(of_slice->bytes, lane, pkt->wire_bytes);
+	if (lane == LANE_VIP)
+		meter_vip(&cpu->directions[dir], of_slice ? path_of(flow, now) : 0, dir, pkt, now,
 			  meter->packets * GOLDEN_RATIO_32);
 	return 0;
 }
@@ -67,7 +72,7 @@ static __always_inline struct flow *receive(struct hook hook, const struct packe
 {
 	struct flow *flow = classify(hook, pkt, now);
 
-	meter_packet(pkt, DIR_INGRESS, flow ? flow->facts.lane : LANE_STANDARD, now);
+	meter_packet(pkt, DIR_INGRESS, flow, now);
 	return flow;
 }
 
@@ -141,7 +146,7 @@ int viplane_egress(struct __sk_buff *skb)
 		meter->dropped++;
 		return TC_DROP;
 	}
-	meter_packet(&pkt, DIR_EGRESS, lane, now);
+	meter_packet(&pkt, DIR_EGRESS, flow, now);
 
 	if (flow && pkt.is_tcp) {
 		__u32 old_edge = flow->streams[DIR_INGRESS].edge_seq;
@@ -173,7 +178,7 @@ int viplane_answer(struct __sk_buff *skb)
 	if (answer.has_owner)
 		take_answer(flow, &answer);
 	follow_job(&flow->facts);
-	settle_lane(&answer.key, flow);
+	settle_lane(&answer.key, flow, read_clock());
 	return 0;
 }
 

@@ -114,16 +114,31 @@ static __always_inline __u64 queue_target(const struct flight *flight, const str
 	return max_u64(lane->flow_target_ns, flight->base_rtt_ns / 4);
 }
 
+static __always_inline __u64 least_window(const struct flight *flight, const struct schedule *lane)
+{
+	return min_u64(lane->flow_least_bytes * (flight->least_multiple ?: 1), MAX_WINDOW_BYTES);
+}
+
+/* A weight counts among flows like ours, and not against a collective's queue. */
+static __always_inline __u64 window_step(const struct flight *flight, const struct schedule *lane,
+					 __u64 queue)
+{
+	__u64 one = 1 << WEIGHT_SHIFT, weight = lane->flow_weight * (flight->weight ?: one);
+
+	if (queue > 2 * queue_target(flight, lane))
+		weight = min_u64(weight, one);
+	return least_window(flight, lane) / 2 * weight >> WEIGHT_SHIFT;
+}
+
 /* Returns whether the flow was told to send less than it would have. */
 static __always_inline int resize_window(struct flight *flight, const struct schedule *lane,
 					 const struct round_trip *trip, __u64 queue)
 {
-	__u64 least = lane->flow_least_bytes, target = queue_target(flight, lane);
+	__u64 least = least_window(flight, lane), target = queue_target(flight, lane);
 	__u64 rtt = min_u64(max_u64(trip->total_ns, 1), NSEC_PER_SEC);
 	__u64 in_use = min_u64(2ULL * trip->delivered_bytes + least, MAX_WINDOW_BYTES);
 	__u64 window = flight->window_bytes, fitting = excess(rtt, queue) + target;
-	/* A weight counts among flows like ours, and not against a collective's queue. */
-	__u64 step = least / 2 * (queue > 2 * target ? 1 : lane->flow_weight);
+	__u64 step = window_step(flight, lane, queue);
 	int cut = queue > target || trip->signalled;
 
 	if (cut) {
@@ -147,7 +162,7 @@ static __always_inline void judge_congestion(struct flight *flight, const struct
 	__u64 target = queue_target(flight, lane);
 
 	flight->congested = queue > (flight->wary ? 2 : 3) * target &&
-			    flight->window_bytes < 2 * lane->flow_least_bytes;
+			    flight->window_bytes < 2 * least_window(flight, lane);
 	if (flight->congested) {
 		flight->wary = 1;
 		flight->calm_since_ns = 0;
@@ -157,7 +172,7 @@ static __always_inline void judge_congestion(struct flight *flight, const struct
 		flight->wary = now < flight->calm_since_ns + lane->quiet_ns;
 	}
 	if (flight->wary)
-		flight->window_bytes = lane->flow_least_bytes;
+		flight->window_bytes = least_window(flight, lane);
 }
 
 static __always_inline struct verdict end_round_trip(struct flight *flight,
@@ -197,6 +212,6 @@ static __always_inline __u32 allowed_flight(const struct flight *flight,
 	if (!lane->flow_least_bytes)
 		return 0;
 	if (yielding || flight->in_siding || is_probing(flight, lane, now))
-		return lane->flow_least_bytes;
-	return flight->window_bytes ? max_u64(flight->window_bytes, lane->flow_least_bytes) : 0;
+		return least_window(flight, lane);
+	return flight->window_bytes ? max_u64(flight->window_bytes, least_window(flight, lane)) : 0;
 }

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "parse.h"
+#include "slice.h"
 
 #define LIGHT_BYTES (32 * 1024)
 /* One large reply is not a transfer. */
@@ -75,6 +76,13 @@ static __always_inline bool may_be_a_collective(const struct flow *flow, __u64 n
 	return link && (!link->burst_end_ns || now > link->burst_end_ns + JOB_LINGERS_NS);
 }
 
+static __always_inline bool has_lasted(const struct flow *flow, __u64 now)
+{
+	const struct slice *slice = slice_of(flow, now);
+
+	return now > flow->busy_since_ns + HEAVY_AFTER_NS || (slice && slice->expects_bulk);
+}
+
 static __always_inline void weigh(struct flow *flow, const struct packet *pkt,
 				  const struct plan *link, bool looks_encrypted, __u64 now)
 {
@@ -91,7 +99,7 @@ static __always_inline void weigh(struct flow *flow, const struct packet *pkt,
 	flow->recent_bytes = level;
 
 	if (level > link->heavy_bytes && pkt->payload_len >= DATA_PAYLOAD_BYTES &&
-	    now > flow->busy_since_ns + HEAVY_AFTER_NS && !pkt->is_later_fragment) {
+	    has_lasted(flow, now) && !pkt->is_later_fragment) {
 		flow->facts.volume = is_opaque(pkt, looks_encrypted) ? VOLUME_OPAQUE :
 				     may_be_a_collective(flow, now)  ? VOLUME_BURSTS :
 								       VOLUME_HEAVY;

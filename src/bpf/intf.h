@@ -25,6 +25,16 @@ enum limit {
 	/* Letters, digits, '-', '.', '_', and one for all the rest. */
 	NAME_SYMBOLS = 40,
 	MAX_NAME_BYTES = 256,
+	MAX_TIERS = 8,
+	/* Over both generations, each with an entry for all other peers. */
+	MAX_TIER_PEERS = 2 * (65536 + 1),
+	/* Job 0 has all the traffic that no other has. */
+	MAX_JOBS = 16,
+	MAX_SLICES = MAX_JOBS * MAX_TIERS,
+	/* The node's own link, and each uplink that is thinner than all before it. */
+	MAX_PATHS = 4,
+	/* A flow's weight has this many bits after the point. */
+	WEIGHT_SHIFT = 8,
 	MAX_WINDOWS = 4,
 	PLAN_SLOTS = 4,
 	/* A cost is nanoseconds per byte, with this many bits after the point. */
@@ -40,7 +50,7 @@ enum direction { DIR_EGRESS, DIR_INGRESS, DIR_COUNT };
 enum shaper { SHAPER_NONE, SHAPER_EDT, SHAPER_HTB };
 
 /* Why a flow is in its lane. */
-enum reason { REASON_DEFAULT, REASON_RULE, REASON_STACK, REASON_HEAVY };
+enum reason { REASON_DEFAULT, REASON_RULE, REASON_STACK, REASON_HEAVY, REASON_POLICY };
 
 /*
  * A stack is a collective library or a storage protocol. These are the ones that the code names;
@@ -121,6 +131,9 @@ enum htb_class {
 	HTB_STATIC_VIP = 0x120,
 	HTB_STATIC_STANDARD = 0x130,
 	HTB_STATIC_BULK = 0x160,
+	/* Then one for each slice that needs its own. */
+	HTB_FIRST_SLICE = 0x1000,
+	HTB_CLASS_STEP = 0x10,
 };
 
 enum counter {
@@ -179,7 +192,9 @@ struct flight {
 	__u8 in_siding;
 	/* It keeps the least window until the path has been calm for a while. */
 	__u8 wary;
-	__u8 pad[4];
+	/* As its slice last gave them. */
+	__u16 weight;
+	__u16 least_multiple;
 };
 
 /* How far a stream's first bytes have been matched. */
@@ -272,7 +287,7 @@ struct facts {
 	__u8 data_packets;
 	__u8 recognised_at;
 	__u8 closed;
-	__u8 pad;
+	__u8 tier;
 };
 
 struct flow {
@@ -287,7 +302,8 @@ struct flow {
 	__u64 owner_asked_ns;
 	/* A header too short for TCP-MD5 or TCP-AO was seen, so the window may be changed. */
 	__u8 unsigned_tcp;
-	__u8 pad[7];
+	__u8 job;
+	__u8 pad[6];
 	struct stream streams[DIR_COUNT];
 };
 
@@ -323,7 +339,8 @@ struct owner_answer {
 	__u8 is_final;
 	/* Clear to have only the tables applied. */
 	__u8 has_owner;
-	__u8 pad[2];
+	__u8 job;
+	__u8 pad;
 };
 
 /* The state of reading a TLS hello or an HTTP request, and the name that it gave. */
@@ -353,7 +370,7 @@ struct shared {
 /* ---- Rules ---- */
 
 /* Both tables hold two generations at once; `bank` is the generation's lowest bit. */
-enum peer_table { PEERS_OF_RULES = 0, PEERS_TRUSTED = 2 };
+enum peer_table { PEERS_OF_RULES = 0, PEERS_TRUSTED = 2, PEERS_IN_TIERS = 4 };
 
 struct peer_key {
 	__u32 prefix_bits;
@@ -361,7 +378,10 @@ struct peer_key {
 	__u32 address[4];
 };
 
-/* A scope is the rules of one peer prefix. These are all that contain an address; 0 ends them. */
+/*
+ * A scope is the rules of one peer prefix. These are all that contain an address; 0 ends them.
+ * In the table of tiers, the first is the tier.
+ */
 struct scopes {
 	__u32 ids[MAX_SCOPE_DEPTH];
 };
@@ -405,6 +425,7 @@ struct stack_port {
 struct ruleset {
 	struct selector selectors[MAX_SELECTORS];
 	__u8 selector_count;
+	/* Or jobs do. */
 	__u8 rules_name_owners;
 	__u8 trust_names_owners;
 	__u8 trust_names_peers;
@@ -432,7 +453,7 @@ struct name_state {
 
 /* ---- Budgets ---- */
 
-/* A device's budgets in one direction: one for each lane, under the lane's number, then these. */
+/* A path's budgets in one direction: one for each lane, under the lane's number, then these. */
 enum budget_id { BUDGET_LINK = LANE_COUNT, BUDGET_SIDING, BUDGETS_PER_DIRECTION };
 
 struct window {
@@ -503,6 +524,28 @@ struct budget {
 	__u64 pad[7];
 };
 
+/*
+ * A slice is one job's traffic to one tier. User space writes this in place, since each field
+ * stands by itself. Zero is always "as without a slice".
+ */
+struct slice {
+	__u64 lease_end_ns;
+	/* The ceiling of the bulk that it sends, and under HTB that bulk's queueing delay. */
+	__u64 cost;
+	__u64 measured_queue_ns;
+	/* What its bulk flows' share of a bottleneck and least window are multiplied by. */
+	__u16 weight[DIR_COUNT];
+	__u16 least_multiple[DIR_COUNT];
+	/* Where each lane's flows go, plus one. */
+	__u8 lanes[LANE_COUNT];
+	/* It is held to the budgets of this path and of all before it. */
+	__u8 path;
+	__u8 has_class;
+	/* The job has said that a transfer is on, so that need not prove to be one. */
+	__u8 expects_bulk;
+	__u8 pad[2];
+};
+
 /* ---- Counters, one copy for each CPU ---- */
 
 struct lane_meter {
@@ -539,10 +582,25 @@ struct batch {
 
 struct direction_meter {
 	struct lane_meter lanes[LANE_COUNT];
-	struct batch batch;
+	struct batch batches[MAX_PATHS];
 };
 
 struct meters {
 	struct direction_meter directions[DIR_COUNT];
 	__u64 counters[COUNTER_COUNT];
+};
+
+/* As in a lane's meter. Only a slice with a lease is counted. */
+struct slice_meter {
+	__u64 bytes[LANE_COUNT];
+	__u64 acked_bytes[LANE_COUNT];
+	__u64 bulk_yields;
+	__u64 round_trips;
+	__u64 fabric_queue_ns;
+	/* Round trips with a mark or a loss. */
+	__u64 signals;
+};
+
+struct slice_meters {
+	struct slice_meter directions[DIR_COUNT];
 };

@@ -52,6 +52,7 @@ static __always_inline void take_answer(struct flow *flow, const struct owner_an
 	facts->owner_generation = answer->generation;
 	facts->owner_is_trusted = answer->is_trusted;
 	facts->job_tie = answer->job_tie;
+	flow->job = answer->job % MAX_JOBS;
 	facts->owner_is_known |= answer->is_final;
 	facts->owner_is_current =
 		answer->is_final && answer->mark == facts->mark && answer->dscp == dscp_of(facts);

@@ -20,12 +20,29 @@ static __always_inline bool is_leased(struct account account)
 	return account.schedule->lease_end_ns;
 }
 
+/* Global, so that the verifier walks the arithmetic once. */
+__noinline int charge_vip_on(__u32 way, const struct request *req, __u32 data)
+{
+	struct account link;
+
+	if (req && open_account(&link, way, BUDGET_LINK, req->now_ns))
+		charge_vip(link, req, data);
+	return 0;
+}
+
 /* Adds a vip packet to this CPU's batch. The first packet after a pause is published at once. */
-static __always_inline void meter_vip(struct account link, struct batch *batch,
+static __always_inline void meter_vip(struct direction_meter *cpu, __u64 last, enum direction dir,
 				      const struct packet *pkt, __u64 now, __u32 dither)
 {
 	struct request req = { .now_ns = now, .bytes = pkt->wire_bytes, .dither = dither };
 	bool data = pkt->payload_len >= DATA_PAYLOAD_BYTES;
+	struct account link;
+	struct batch *batch;
+
+	barrier_var(last);
+	if (last >= MAX_PATHS || !open_account(&link, way_of(last, dir), BUDGET_LINK, now))
+		return;
+	batch = &cpu->batches[last];
 
 	/* What is left from an earlier burst has long since crossed the link. */
 	if (now < batch->published_ns + link.schedule->quiet_ns) {
@@ -39,7 +56,8 @@ static __always_inline void meter_vip(struct account link, struct batch *batch,
 		return;
 	}
 	*batch = (struct batch){ .published_ns = now };
-	charge_vip(link, &req, data);
+	for (__u32 path = 0; path <= last; path++)
+		charge_vip_on(way_of(path, dir), &req, data);
 }
 
 /* Keeps the socket's own pacing, which BBR depends on. Returns the delay that we added. */
@@ -88,6 +106,16 @@ static __always_inline enum htb_class htb_class_for(enum lane lane, const struct
 	return sided ? HTB_BULK_DATA_SIDING : HTB_BULK_DATA;
 }
 
+/* Bulk data waits in its slice's class, where that has one. */
+static __always_inline enum htb_class class_in_slice(enum htb_class class, const struct flow *flow,
+						     __u64 now)
+{
+	const struct slice *slice = class == HTB_BULK_DATA ? slice_of(flow, now) : NULL;
+
+	return slice && slice->has_class ? HTB_FIRST_SLICE + slice_id(flow) * HTB_CLASS_STEP :
+					   class;
+}
+
 static __always_inline void choose_class(struct __sk_buff *skb, enum htb_class class)
 {
 	skb->priority = QDISC_MAJOR << 16 | class;
@@ -102,22 +130,67 @@ static __always_inline void let_through(struct __sk_buff *skb, __u64 now)
 		stamp(skb, NULL, now, now);
 }
 
+static __always_inline void also_wait_for(struct placement *out, struct placement other)
+{
+	out->depart_ns = max_u64(out->depart_ns, other.depart_ns);
+	out->queue_ns = max_u64(out->queue_ns, other.queue_ns);
+	out->refused |= other.refused;
+}
+
 /* Global, so that the verifier walks the arithmetic once. */
-__noinline int place_packet(enum direction dir, enum lane id, const struct request *req,
-			    struct placement *out)
+__noinline int place_on(__u32 way, enum lane id, const struct request *req, struct placement *out)
 {
 	struct account link, lane;
 
-	if (!req || !out || !open_account(&link, dir, BUDGET_LINK, req->now_ns) ||
-	    !open_account(&lane, dir, id, req->now_ns))
-		return 0;
+	if (req && out && open_account(&link, way, BUDGET_LINK, req->now_ns) &&
+	    open_account(&lane, way, id, req->now_ns))
+		also_wait_for(out, id == LANE_VIP ? place_vip(lane, req) : place(link, lane, req));
+	return 0;
+}
 
-	if (shaper == SHAPER_EDT) {
-		*out = id == LANE_VIP ? place_vip(lane, req) : place(link, lane, req);
-	} else if (!req->light && !req->ack) {
-		out->queue_ns = lane.schedule->measured_queue_ns;
+static __always_inline void stamp_for_slice(const struct flow *flow, const struct slice *slice,
+					    __u64 limit, const struct request *req,
+					    struct placement *out)
+{
+	struct budget *budget = array_at(&slice_budgets, slice_id(flow));
+	__u64 cost = READ_ONCE(slice->cost);
+
+	if (!budget || !cost)
+		return;
+	out->queue_ns = excess(READ_ONCE(budget->clock_ns), req->now_ns);
+	out->refused = out->queue_ns > limit;
+	if (!out->refused)
+		out->depart_ns = claim(&budget->clock_ns, excess(req->now_ns, CEILING_CREDIT_NS),
+				       span_ns(cost, req));
+}
+
+/* The narrowest budget comes first, since it is the one to refuse a packet. */
+__noinline int place_packet(const struct flow *flow, enum lane id, const struct request *req,
+			    struct placement *out)
+{
+	const struct slice *slice;
+	struct account lane;
+	bool queues;
+	int path;
+
+	if (!req || !out || !open_account(&lane, DIR_EGRESS, id, req->now_ns))
+		return 0;
+	queues = !req->light && !req->ack;
+	slice = id == LANE_BULK && queues ? slice_of(flow, req->now_ns) : NULL;
+
+	if (shaper == SHAPER_HTB) {
+		if (queues)
+			out->queue_ns = slice && slice->has_class ?
+						slice->measured_queue_ns :
+						lane.schedule->measured_queue_ns;
 		out->refused = out->queue_ns > queue_limit(lane, req);
+		return 0;
 	}
+	if (slice)
+		stamp_for_slice(flow, slice, queue_limit(lane, req), req, out);
+	path = id == LANE_VIP ? 0 : path_of(flow, req->now_ns);
+	for (; path >= 0 && !out->refused; path--)
+		place_on(way_of(path, DIR_EGRESS), id, req, out);
 	return 0;
 }
 
@@ -147,7 +220,7 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 	if (!is_leased(lane))
 		count(COUNTER_LEASE_EXPIRED);
 
-	place_packet(DIR_EGRESS, id, &req, &placed);
+	place_packet(flow, id, &req, &placed);
 	if (placed.refused)
 		return false;
 	if (id == LANE_BULK && pkt->is_tcp)
@@ -161,7 +234,9 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 		departure->held_ns = min_u64(added, placed.queue_ns);
 		departure->due_ns = max_u64(skb->tstamp, now) - departure->held_ns;
 	} else {
-		choose_class(skb, htb_class_for(id, &req, sided_until, is_leased(lane)));
+		enum htb_class class = htb_class_for(id, &req, sided_until, is_leased(lane));
+
+		choose_class(skb, class_in_slice(class, flow, now));
 	}
 	meter->queue_ns += placed.queue_ns;
 

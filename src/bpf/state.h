@@ -9,7 +9,7 @@
 #include "flight.h"
 #include "schedule.h"
 
-#define BUDGET_COUNT (DIR_COUNT * BUDGETS_PER_DIRECTION)
+#define BUDGET_COUNT (MAX_PATHS * DIR_COUNT * BUDGETS_PER_DIRECTION)
 
 /* The verifier prunes what these turn off. */
 const volatile __u32 ifindex;
@@ -56,7 +56,7 @@ DEFINE_MAP(flows, BPF_MAP_TYPE_HASH, struct flow_key, struct flow, MAX_FLOWS, 0)
 DEFINE_MAP(off_switch, BPF_MAP_TYPE_ARRAY, __u32, struct off_switch, 1, BPF_F_MMAPABLE);
 DEFINE_MAP(shared, BPF_MAP_TYPE_ARRAY, __u32, struct shared, 1, BPF_F_MMAPABLE);
 DEFINE_MAP(rule_peers, BPF_MAP_TYPE_LPM_TRIE, struct peer_key, struct scopes,
-	   MAX_RULE_ENTRIES + MAX_TRUSTED_PEERS, BPF_F_NO_PREALLOC);
+	   MAX_RULE_ENTRIES + MAX_TRUSTED_PEERS + MAX_TIER_PEERS, BPF_F_NO_PREALLOC);
 DEFINE_MAP(rule_ports, BPF_MAP_TYPE_LPM_TRIE, struct port_key, struct rule_match, MAX_RULE_ENTRIES,
 	   BPF_F_NO_PREALLOC);
 DEFINE_MAP(rulesets, BPF_MAP_TYPE_ARRAY, __u32, struct ruleset, 2, BPF_F_MMAPABLE);
@@ -74,6 +74,9 @@ DEFINE_MAP(switches, BPF_MAP_TYPE_ARRAY, __u32, struct switches, 1, BPF_F_MMAPAB
 DEFINE_MAP(plans, BPF_MAP_TYPE_ARRAY, __u32, struct plan, BUDGET_COUNT, BPF_F_MMAPABLE);
 DEFINE_MAP(budgets, BPF_MAP_TYPE_ARRAY, __u32, struct budget, BUDGET_COUNT, BPF_F_MMAPABLE);
 DEFINE_MAP(meters, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct meters, 1, 0);
+DEFINE_MAP(slices, BPF_MAP_TYPE_ARRAY, __u32, struct slice, MAX_SLICES, BPF_F_MMAPABLE);
+DEFINE_MAP(slice_budgets, BPF_MAP_TYPE_ARRAY, __u32, struct budget, MAX_SLICES, 0);
+DEFINE_MAP(slice_meters, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct slice_meters, MAX_SLICES, 0);
 
 static __always_inline void *array_at(void *map, __u32 index)
 {
@@ -122,12 +125,17 @@ static __always_inline struct lane_meter *lane_meter(struct meters *cpu, __u64 d
 	return &cpu->directions[dir % DIR_COUNT].lanes[lane < LANE_COUNT ? lane : LANE_STANDARD];
 }
 
-static __always_inline bool open_account(struct account *account, enum direction dir, __u32 id,
-					 __u64 now)
+/* A way is one direction of one path. Those of the node's own link are the directions. */
+static __always_inline __u32 way_of(__u32 path, enum direction dir)
 {
-	const struct plan *plan = array_at(&plans, dir * BUDGETS_PER_DIRECTION + id);
+	return path * DIR_COUNT + dir;
+}
 
-	account->budget = array_at(&budgets, dir * BUDGETS_PER_DIRECTION + id);
+static __always_inline bool open_account(struct account *account, __u32 way, __u32 id, __u64 now)
+{
+	const struct plan *plan = array_at(&plans, way * BUDGETS_PER_DIRECTION + id);
+
+	account->budget = array_at(&budgets, way * BUDGETS_PER_DIRECTION + id);
 	if (!plan || !account->budget) {
 		count(COUNTER_MAP_ERROR);
 		return false;

@@ -55,21 +55,28 @@ static __always_inline bool advance(struct stream *stream, const struct packet *
 }
 
 /* Global, so that the verifier walks the arithmetic once. */
-__noinline int finish_timing(struct stream *stream, enum direction dir, enum lane id,
-			     struct round_trip *trip)
+__noinline int finish_timing(struct flow *flow, enum direction dir, struct round_trip *trip)
 {
 	struct meters *cpu = array_at(&meters, 0);
+	struct slice_meter *of_slice;
 	struct account lane, link;
 	struct lane_meter *meter;
 	struct verdict verdict;
+	struct stream *stream;
+	enum lane id;
 	__u64 since;
+	__u32 way;
 	bool held;
 
-	if (!stream || !trip || !cpu || dir >= DIR_COUNT ||
-	    !open_account(&lane, dir, id, trip->now_ns) ||
-	    !open_account(&link, dir, BUDGET_LINK, trip->now_ns))
+	if (!flow || !trip || !cpu)
+		return 0;
+	id = flow->facts.lane;
+	way = way_of(path_of(flow, trip->now_ns), dir);
+	if (!open_account(&lane, way, id, trip->now_ns) ||
+	    !open_account(&link, way, BUDGET_LINK, trip->now_ns))
 		return 0;
 
+	stream = dir == DIR_EGRESS ? &flow->streams[DIR_EGRESS] : &flow->streams[DIR_INGRESS];
 	meter = lane_meter(cpu, dir, id);
 	since = stream->timed_since_ns;
 	trip->total_ns = excess(trip->now_ns, since);
@@ -89,11 +96,21 @@ __noinline int finish_timing(struct stream *stream, enum direction dir, enum lan
 	if (dir == DIR_INGRESS && !stream->flight.congested && is_ending(link, trip->now_ns, 0))
 		stream->flight.wary = false;
 
+	of_slice = slice_meter(flow, dir, trip->now_ns);
+	if (of_slice) {
+		of_slice->bulk_yields += id == LANE_BULK && verdict.yielded;
+		of_slice->signals += trip->signalled;
+	}
+
 	/* A lone segment's ACK may be delayed. */
 	if (held || !verdict.tells_queue || trip->delivered_bytes <= 2 * DATA_PAYLOAD_BYTES)
 		return 0;
 	meter->round_trips++;
 	meter->fabric_queue_ns += verdict.fabric_queue_ns;
+	if (of_slice) {
+		of_slice->round_trips++;
+		of_slice->fabric_queue_ns += verdict.fabric_queue_ns;
+	}
 	return 0;
 }
 
@@ -103,16 +120,18 @@ static __always_inline void track_ack(struct flow *flow, const struct packet *pk
 	struct stream *out = &flow->streams[DIR_EGRESS];
 	__u64 since = READ_ONCE(out->timed_since_ns);
 	struct round_trip trip = { .now_ns = now, .has_one_way = pkt->has_timestamp };
-	struct account link;
+	struct slice_meter *of_slice;
 
-	if (flow->facts.lane == LANE_VIP && out->sent_seq - out->acked_seq >= DATA_PAYLOAD_BYTES &&
-	    open_account(&link, DIR_EGRESS, BUDGET_LINK, now))
-		prolong_burst(link, now);
+	if (flow->facts.lane == LANE_VIP && out->sent_seq - out->acked_seq >= DATA_PAYLOAD_BYTES)
+		prolong_bursts(flow, now);
 	if (!(pkt->tcp_flags & TCP_ACK) || !out->knows_seq ||
 	    !seq_after(pkt->ack_seq, out->acked_seq) || seq_after(pkt->ack_seq, out->sent_seq))
 		return;
 
 	meter->acked_bytes += pkt->ack_seq - out->acked_seq;
+	of_slice = slice_meter(flow, DIR_EGRESS, now);
+	if (of_slice)
+		add_to_lane(of_slice->acked_bytes, flow->facts.lane, pkt->ack_seq - out->acked_seq);
 	out->acked_seq = pkt->ack_seq;
 	if ((pkt->tcp_flags & (TCP_ECE | TCP_SYN)) == TCP_ECE && !out->own_mark_trips) {
 		meter->fabric_marks++;
@@ -122,7 +141,7 @@ static __always_inline void track_ack(struct flow *flow, const struct packet *pk
 		return;
 	trip.delivered_bytes = out->acked_seq - out->counted_seq;
 	trip.one_way_us = pkt->timestamp * USEC_PER_TIMESTAMP_TICK - since / NSEC_PER_USEC;
-	finish_timing(out, DIR_EGRESS, flow->facts.lane, &trip);
+	finish_timing(flow, DIR_EGRESS, &trip);
 }
 
 static __always_inline void track_data(struct flow *flow, const struct packet *pkt,
@@ -150,7 +169,7 @@ static __always_inline void track_data(struct flow *flow, const struct packet *p
 	trip.delivered_bytes = in->sent_seq - in->counted_seq;
 	in->counted_seq = in->sent_seq;
 	trip.one_way_us = now / NSEC_PER_USEC - pkt->timestamp * USEC_PER_TIMESTAMP_TICK;
-	finish_timing(in, DIR_INGRESS, flow->facts.lane, &trip);
+	finish_timing(flow, DIR_INGRESS, &trip);
 }
 
 __noinline int track_received(struct flow *flow, const struct packet *pkt, __u64 now)

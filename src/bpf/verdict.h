@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* From what is known of a flow to its lane: a rule beats its stack, which beats its volume. */
+/*
+ * From what is known of a flow to its lane: a rule beats its stack, which beats its volume. A
+ * policy may then move it on.
+ */
 #pragma once
 
 #include "owner.h"
 #include "payload.h"
+#include "slice.h"
 
 struct choice {
 	__u8 lane;
@@ -36,19 +40,23 @@ __noinline int match_tables(const struct flow_key *key, struct facts *facts, __u
 {
 	const struct ruleset *set = array_at(&rulesets, generation & 1);
 	struct rule_match match = {};
+	const struct scopes *tier;
 	struct tags tags;
 
 	if (!key || !facts || !set)
 		return 0;
 	tags = (struct tags){ generation, facts->mark, dscp_of(facts) };
 	match_rules(key, &tags, &match);
+	tier = find_peer(key, PEERS_IN_TIERS, generation);
 	if (key->tunnel_id) {
 		struct flow_key outer = { .remote_port = facts->outer_port,
 					  .protocol = IPPROTO_UDP };
 
 		__builtin_memcpy(outer.remote, facts->outer_remote, sizeof(outer.remote));
 		match_rules(&outer, &tags, &match);
+		tier = find_peer(&outer, PEERS_IN_TIERS, generation);
 	}
+	facts->tier = tier ? tier->ids[0] % MAX_TIERS : 0;
 	facts->table_lane = match.lane;
 	facts->table_rule = match.rule ? match.rule + set->rule_count + 1 : 0;
 	return 0;
@@ -92,7 +100,7 @@ __noinline int apply_rules(const struct flow_key *key, struct flow *flow, __u32 
 	facts->owner_is_current = false;
 	flow->owner_asked_ns = 0;
 	if (!set->rules_name_owners)
-		facts->owner_rule = 0;
+		facts->owner_rule = flow->job = 0;
 	if (!set->trust_names_owners)
 		facts->owner_is_trusted = true;
 	facts->peer_is_trusted =
@@ -129,10 +137,17 @@ static __always_inline struct choice choose_lane(const struct flow_key *key,
 	return (struct choice){ LANE_STANDARD, REASON_DEFAULT };
 }
 
-static __always_inline void settle_lane(const struct flow_key *key, struct flow *flow)
+static __always_inline void settle_lane(const struct flow_key *key, struct flow *flow, __u64 now)
 {
 	struct choice choice = choose_lane(key, &flow->facts);
+	const struct slice *slice = slice_of(flow, now);
+	__u64 lane = choice.lane, moved = 0;
 
+	barrier_var(lane);
+	if (slice && lane < LANE_COUNT)
+		moved = slice->lanes[lane];
+	if (moved)
+		choice = (struct choice){ moved - 1, REASON_POLICY };
 	if (choice.lane == flow->facts.lane && choice.reason == flow->facts.reason)
 		return;
 	flow->facts.lane = choice.lane;

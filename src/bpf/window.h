@@ -39,19 +39,22 @@ static __always_inline bool is_steerable(const struct flow *flow, const struct s
 	       flow->unsigned_tcp;
 }
 
-static __always_inline bool yields_to_burst(struct account lane, enum direction dir, __u64 now)
+static __always_inline void follow_slice(struct flight *flight, const struct flow *flow, __u64 dir,
+					 __u64 now)
 {
-	struct account link;
+	const struct slice *slice = flow->facts.lane == LANE_BULK ? slice_of(flow, now) : NULL;
 
-	return open_account(&link, dir, BUDGET_LINK, now) && must_yield(link, lane.schedule, now);
+	barrier_var(dir);
+	flight->weight = slice ? slice->weight[dir % DIR_COUNT] : 0;
+	flight->least_multiple = slice ? slice->least_multiple[dir % DIR_COUNT] : 0;
 }
 
 /* A turn in the siding that outlasts the burst would leave the link idle. */
-static __always_inline bool outlasts_arriving_burst(__u64 now, __u64 turn)
+static __always_inline bool outlasts_arriving_burst(__u32 way, __u64 now, __u64 turn)
 {
 	struct account link;
 
-	return open_account(&link, DIR_INGRESS, BUDGET_LINK, now) && is_ending(link, now, turn);
+	return open_account(&link, way, BUDGET_LINK, now) && is_ending(link, now, turn);
 }
 
 /* `dir` is that of the stream which this packet acknowledges. */
@@ -68,12 +71,14 @@ __noinline int steer(struct __sk_buff *skb, const struct packet *pkt, struct flo
 	    (pkt->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) != TCP_ACK)
 		return 0;
 	stream = &flow->streams[dir];
-	if (!stream->knows_scale || !open_account(&lane, dir, flow->facts.lane, now))
+	if (!stream->knows_scale ||
+	    !open_account(&lane, way_of(path_of(flow, now), dir), flow->facts.lane, now))
 		return 0;
+	follow_slice(&stream->flight, flow, dir, now);
 	if (lane.schedule->flow_least_bytes && is_steerable(flow, stream) && !is_light(flow) &&
 	    !is_paused(now))
 		allowed = allowed_flight(&stream->flight, lane.schedule, now,
-					 yields_to_burst(lane, dir, now));
+					 yields_to_burst(flow, dir, now));
 
 	from = bpf_htons(pkt->window);
 	to = bpf_htons(steered_window(stream, pkt, allowed));
@@ -97,14 +102,16 @@ __noinline int take_siding(struct flow *flow, const struct packet *pkt, __u64 no
 	struct account lane, siding;
 	struct stream *stream;
 	enum direction dir;
-	bool last_in_flight;
+	bool last_in_flight, is_held;
+	__u32 way;
 
 	if (!flow || !pkt || !until)
 		return 0;
 	dir = is_bare_ack(pkt) ? DIR_INGRESS : DIR_EGRESS;
 	stream = &flow->streams[dir];
-	if (!open_account(&lane, dir, LANE_BULK, now) ||
-	    !open_account(&siding, dir, BUDGET_SIDING, now))
+	way = way_of(path_of(flow, now), dir);
+	if (!open_account(&lane, way, LANE_BULK, now) ||
+	    !open_account(&siding, way, BUDGET_SIDING, now))
 		return 0;
 	if (stream->flight.in_siding && stream->timed_since_ns) {
 		*until = now;
@@ -122,13 +129,16 @@ __noinline int take_siding(struct flow *flow, const struct packet *pkt, __u64 no
 				 seq_after(pkt->ack_seq + req.bytes / 2, stream->edge_seq);
 	if (!last_in_flight || !req.bytes || is_light(flow) || !is_steerable(flow, stream))
 		return 0;
-	/* The schedule holds what we send, unless the fabric has proved slower than it assumes. */
-	if (!stream->flight.congested &&
-	    !((dir == DIR_INGRESS || stream->flight.wary) && yields_to_burst(lane, dir, now)))
+	/*
+	 * The schedule holds what we send, unless the fabric has proved slower than it assumes. HTB
+	 * does so only on the node's own link.
+	 */
+	is_held = (shaper == SHAPER_EDT ? dir : way) == DIR_EGRESS && !stream->flight.wary;
+	if (!stream->flight.congested && (is_held || !yields_to_burst(flow, dir, now)))
 		return 0;
 
 	if (dir == DIR_INGRESS &&
-	    outlasts_arriving_burst(now, span_ns(siding.schedule->cost, &req)))
+	    outlasts_arriving_burst(way, now, span_ns(siding.schedule->cost, &req)))
 		return 0;
 	*until = enter_siding(siding, &req);
 	if (*until) {

@@ -68,8 +68,9 @@ impl Args {
 
         if journal.ifindexes().is_empty() {
             journal.undo(&mut netlink, |_| true)?;
-            files::remove(&run_dir.socket())?;
-            files::remove(&run_dir.live_rules())?;
+            [run_dir.socket(), run_dir.hint_socket(), run_dir.live_rules(), run_dir.jobs()]
+                .iter()
+                .try_for_each(|file| files::remove(file))?;
         }
         Ok(())
     }

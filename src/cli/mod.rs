@@ -8,6 +8,7 @@ mod doctor;
 mod events;
 mod explain;
 mod flows;
+mod hint;
 mod manual;
 mod page_file;
 mod pause;
@@ -36,6 +37,8 @@ use crate::failure::Kind;
 use page_file::PageFile;
 use query::Query;
 
+const RUN_DIR: &str = "/run/viplane";
+
 /// Keeps a training job's collectives fast beside checkpoints and dataset reads
 #[derive(Parser)]
 #[command(name = "viplane", version)]
@@ -61,6 +64,8 @@ enum Command {
     /// Add, remove or list the rules of a running viplane
     #[command(subcommand)]
     Rule(rule::Args),
+    /// Tell a running viplane what a job is doing, or how congested a switch is
+    Hint(hint::Args),
     /// Have a running viplane read its config again
     Reload(reload::Args),
     /// Stop all delaying, marking and rewriting at once, also if the daemon hangs
@@ -96,7 +101,7 @@ enum Command {
 #[derive(clap::Args)]
 struct RunDirArg {
     /// The folder for the daemon's control socket and journal
-    #[arg(long, value_name = "DIR", default_value = "/run/viplane")]
+    #[arg(long, value_name = "DIR", default_value = RUN_DIR)]
     run_dir: PathBuf,
 }
 
@@ -114,6 +119,7 @@ pub fn main() -> ExitCode {
         Command::Flows(args) => args.run(),
         Command::Explain(args) => args.run(),
         Command::Rule(args) => args.run(),
+        Command::Hint(args) => args.run(),
         Command::Reload(args) => args.run(),
         Command::Top(args) => args.run(),
         Command::Events(args) => args.run(),

@@ -8,10 +8,14 @@ use std::time::Duration;
 
 use super::bursts::BurstTracker;
 use super::capacity::Capacity;
+use super::context::MOST_CLAIMED;
 use super::demand::Demand;
 use super::floor::FloorAccount;
 use super::forecast::Rhythm;
-use super::{Burst, Decision, Forecast, LanePlan, Plan, Reason, Sample, Steering, Steps, Time};
+use super::{
+    Announced, Burst, Decision, Forecast, LanePlan, Outlook, Plan, Reason, Sample, Steering, Steps,
+    Time, Window,
+};
 use crate::policy::{Direction, Lane, LaneLimits, Lanes, PerLane, Rate, Tunables};
 
 /// How long after its last burst a job still counts as running.
@@ -29,6 +33,13 @@ const SIDING_SHARE: f64 = 0.01;
 const SLOWEST_SIDING_TURN: Duration = Duration::from_millis(10);
 /// How far ahead of a forecast burst marking begins: time for the sender to hear of it.
 const EARLY_MARKING: Duration = Duration::from_millis(5);
+/// The link is kept at least this long for a burst that a job has announced, and for RDMA.
+const LEAST_WINDOW_TIME: Duration = Duration::from_millis(5);
+/// RDMA has only what the other lanes leave it, so it is left room to show that it wants more.
+const ROOM_ABOVE_RDMA: f64 = 2.0;
+/// Below the first share of the link RDMA is chatter. Above the second it is a burst.
+const RDMA_CHATTER: f64 = 0.01;
+const RDMA_BURST: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -48,6 +59,8 @@ pub struct Outcome {
     pub decision: Decision,
     /// A burst that has just ended, and what had been forecast for it.
     pub finished: Option<(Burst, Option<Forecast>)>,
+    /// Whether a burst is giving up some of the link to the floors that were claimed.
+    pub is_claimed_from_burst: bool,
     pub next_tick: Duration,
 }
 
@@ -82,6 +95,10 @@ impl Controller {
         }
     }
 
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     pub fn settings_mut(&mut self) -> &mut Settings {
         &mut self.settings
     }
@@ -109,6 +126,11 @@ impl Controller {
         [self.capacity.estimate(), self.settings.link_rate].into_iter().flatten().min()
     }
 
+    /// The fabric's queueing delay, lately.
+    pub fn fabric_queue(&self) -> Duration {
+        self.capacity.queue()
+    }
+
     /// Ceilings limit what this node sends.
     pub fn limits(&self) -> PerLane<LaneLimits> {
         let limits = self.settings.lanes.resolve(self.link_rate());
@@ -134,6 +156,10 @@ impl Controller {
     }
 
     pub fn step(&mut self, sample: &Sample) -> Outcome {
+        self.step_with(sample, &Outlook::default())
+    }
+
+    pub fn step_with(&mut self, sample: &Sample, outlook: &Outlook) -> Outcome {
         let (now, tunables) = (sample.now, self.settings.tunables);
         let elapsed = now - self.last_tick.replace(now).unwrap_or(now);
         let finished = self.learn(sample);
@@ -142,20 +168,26 @@ impl Controller {
         let limits = self.limits();
         self.plan = self.open_plan(&limits, protecting);
         self.serve_floor(limits.bulk, sample, elapsed);
-        // Holding leaves the link idle for a moment after each burst. Such a job is bound by the
-        // link, and may be waiting for the very bulk that we would hold.
-        if self.bursts.barely_pause() {
+        self.serve_claims(limits.bulk, outlook);
+        self.plan.seen_burst_start = sample.burst.map(|burst| burst.start).unwrap_or_default();
+        // Holding leaves the link idle for a moment after each burst. A job that barely pauses is
+        // bound by the link, and may be waiting for the very bulk that we would hold.
+        if self.bursts.barely_pause() || outlook.is_bound_elsewhere {
             (self.plan.max_hold, self.plan.siding_rate) = (Duration::ZERO, None);
-        } else if tunables.forecast && protecting {
-            self.plan.seen_burst_start = sample.burst.map(|burst| burst.start).unwrap_or_default();
-            self.clear_for_bursts(now);
+        } else if protecting {
+            self.clear_for_bursts(now, outlook);
         }
+        let has_rdma = self.make_room_for_rdma(now, outlook.rdma);
 
-        let busy = self.bursts.live().is_some() || sample.lanes.values().any(|lane| lane.waiting);
+        let is_live = self.bursts.live().is_some();
+        let busy = is_live || sample.lanes.values().any(|lane| lane.waiting);
         Outcome {
-            decision: self.decide(now, protecting),
+            decision: self.decide(now, protecting, has_rdma, outlook),
             plan: self.plan.clone(),
             finished,
+            is_claimed_from_burst: is_live
+                && outlook.claimed > Rate::ZERO
+                && !outlook.is_bound_elsewhere,
             next_tick: if busy || self.bulk.exists(now) { tunables.tick } else { IDLE_TICK },
         }
     }
@@ -223,7 +255,7 @@ impl Controller {
     }
 
     /// Two segments: with one, the receiver would delay each ACK.
-    fn least_window(&self) -> u64 {
+    pub(super) fn least_window(&self) -> u64 {
         2 * u64::from(self.settings.mtu)
     }
 
@@ -241,13 +273,57 @@ impl Controller {
         }
     }
 
-    fn clear_for_bursts(&mut self, now: Time) {
-        let idle_cost = self.settings.tunables.idle_cost;
-        if let Some(next) = self.rhythm.next() {
+    /// Vip is held to the rest, or the two would race for a queue in the fabric.
+    fn serve_claims(&mut self, limits: LaneLimits, outlook: &Outlook) {
+        if outlook.claimed == Rate::ZERO {
+            return;
+        }
+        let most = self.plan.link_rate.map(|link| link.scaled(MOST_CLAIMED));
+        let claimed = [most, limits.ceiling].into_iter().flatten().fold(outlook.claimed, Rate::min);
+        let PerLane { vip, bulk, .. } = &mut self.plan.lanes;
+        bulk.guarantee = bulk.guarantee.max(claimed);
+        self.plan.siding_rate = None;
+        if self.settings.direction == Direction::Egress {
+            let rest = self.plan.link_rate.map(|link| link.less(claimed).max(Rate::MIN));
+            vip.ceiling = [vip.ceiling, rest].into_iter().flatten().min();
+        }
+    }
+
+    /// Returns whether there is enough of it to matter.
+    fn make_room_for_rdma(&mut self, now: Time, rdma: Rate) -> bool {
+        let Some(link) = self.link_rate().filter(|&link| rdma.share_of(link) > RDMA_CHATTER) else {
+            return false;
+        };
+        let floors = self.limits().values().fold(Rate::MIN, |sum, lane| sum.plus(lane.floor));
+        self.plan.link_rate = Some(coarse(link.less(rdma.scaled(ROOM_ABOVE_RDMA))).max(floors));
+        // What arrives knows no rate, and yields only to a burst.
+        if self.settings.direction == Direction::Ingress && rdma.share_of(link) > RDMA_BURST {
+            self.plan.windows =
+                vec![Window { start: now, end: now + IDLE_TICK + LEAST_WINDOW_TIME }];
+        }
+        true
+    }
+
+    /// A job's word comes before its rhythm.
+    fn clear_for_bursts(&mut self, now: Time, outlook: &Outlook) {
+        let Tunables { idle_cost, forecast, max_hold, .. } = self.settings.tunables;
+        if let Some(next) = self.rhythm.next().filter(|_| forecast) {
             self.plan.expected_burst_bytes = next.bytes;
             self.plan.expected_burst_span = next.duration;
         }
-        self.plan.windows = self.rhythm.windows(self.bursts.live(), self.committed, idle_cost);
+        if let Some(Announced { due, bytes }) = outlook.announced {
+            let span = self.capacity().map(|rate| rate.time_for(bytes)).unwrap_or_default();
+            if bytes > 0 {
+                (self.plan.expected_burst_bytes, self.plan.expected_burst_span) = (bytes, span);
+            }
+            let window = |due: Time| Window {
+                start: due.before(self.committed),
+                end: due + span.min(max_hold).max(LEAST_WINDOW_TIME),
+            };
+            self.plan.windows.extend(due.map(window));
+        } else if forecast && !outlook.steps_are_interrupted {
+            self.plan.windows = self.rhythm.windows(self.bursts.live(), self.committed, idle_cost);
+        }
         self.plan.windows.retain(|window| window.end > now);
 
         if self.is_clearing(now + EARLY_MARKING) {
@@ -260,7 +336,7 @@ impl Controller {
         self.plan.windows.first().is_some_and(|window| window.start <= at)
     }
 
-    fn decide(&self, now: Time, protecting: bool) -> Decision {
+    fn decide(&self, now: Time, protecting: bool, has_rdma: bool, outlook: &Outlook) -> Decision {
         let bulk = &self.plan.lanes.bulk;
         let open = self.plan.open_rate(bulk);
         let contested = protecting && self.bulk.exists(now) && self.plan.link_rate.is_some();
@@ -270,6 +346,8 @@ impl Controller {
             _ if bulk.guarantee > Rate::ZERO && (congested || contested) => {
                 (Some(bulk.guarantee), Reason::Floor)
             }
+            _ if has_rdma && self.bulk.exists(now) => (open, Reason::Rdma),
+            _ if contested && outlook.is_bound_elsewhere => (open, Reason::OtherPath),
             Some(_) if contested => (Some(Rate::ZERO), Reason::Burst),
             _ if contested && self.is_clearing(now) => (Some(Rate::ZERO), Reason::Forecast),
             _ if congested => (Some(self.bulk.rate()), Reason::Congestion),

@@ -13,7 +13,7 @@ const MAX_CREDIT_SECS: f64 = 0.3;
 /// Enough for one flow to have the floor behind a queue of this length.
 const MAX_QUEUE: Duration = Duration::from_millis(100);
 /// The credit swings by a tenth of a second or more, which must not take a second's average below.
-const MARGIN: f64 = 1.15;
+pub(super) const MARGIN: f64 = 1.15;
 const WINDOW_DOUBLING_SECS: f64 = 0.03;
 const RATE_MEMORY_SECS: f64 = 0.02;
 
@@ -41,6 +41,11 @@ impl Default for FloorAccount {
 }
 
 impl FloorAccount {
+    /// For a floor that has just been promised, and has had no gap yet.
+    pub fn empty() -> Self {
+        Self { credit: 0.0, ..Self::default() }
+    }
+
     /// Returns what is due beyond the `usual` least window.
     pub fn settle(
         &mut self,

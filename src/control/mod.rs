@@ -3,10 +3,12 @@
 
 mod bursts;
 mod capacity;
+pub mod context;
 mod controller;
 mod demand;
 mod floor;
 mod forecast;
+mod outlook;
 mod plan;
 mod sample;
 mod steps;
@@ -15,6 +17,7 @@ mod time;
 pub use bursts::Burst;
 pub use controller::{Controller, Outcome, Settings};
 pub use forecast::Forecast;
+pub use outlook::{Announced, Outlook};
 pub use plan::{Decision, LanePlan, Plan, Reason, Steering, Window};
 pub use sample::{FabricSample, LaneSample, Sample};
 pub use steps::Steps;

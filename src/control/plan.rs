@@ -102,4 +102,8 @@ pub enum Reason {
     Congestion,
     /// The lane has gone without for so long that its floor is served regardless.
     Floor,
+    /// The job's bursts wait for a thinner uplink, so bulk keeps what they leave of this link.
+    OtherPath,
+    /// RDMA is using the port.
+    Rdma,
 }

@@ -13,6 +13,10 @@ impl Time {
     pub const fn nanos(self) -> u64 {
         self.0
     }
+
+    pub fn before(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
 }
 
 impl Add<Duration> for Time {

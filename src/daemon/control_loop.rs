@@ -1,10 +1,10 @@
 //! The control thread, which ticks every device's controller.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
-use super::locked;
+use super::managed::Tick;
 use super::service::Service;
+use super::{hints, locked};
 use crate::host::Netlink;
 
 const TICK_WITH_NO_DEVICE: Duration = Duration::from_millis(100);
@@ -13,14 +13,27 @@ pub fn run(service: &Service, mut netlink: Netlink) {
     crate::host::privilege::favour_this_thread();
     loop {
         let wait = {
-            let (mut devices, now) = (locked(&service.devices), super::now());
-            let paused = service.off_switch.is_off(now);
-            devices
+            let (mut devices, mut situation) =
+                (locked(&service.devices), locked(&service.hints.situation));
+            let (now, mut progress) = (super::now(), Default::default());
+            let mut tick = Tick {
+                netlink: &mut netlink,
+                output: &service.output,
+                situation: &situation,
+                progress: &mut progress,
+                paused: service.off_switch.is_off(now),
+                now,
+            };
+            let wait = devices
                 .iter_mut()
-                .map(|device| device.tick(&mut netlink, &service.output, paused, now))
-                .min()
+                .map(|device| device.tick(&mut tick, service.rdma.load_on(&device.port.info.iface)))
+                .min();
+            situation.advance(now, &progress);
+            hints::tell_news(service, &mut situation);
+            wait
         };
         *locked(&service.last_tick) = Instant::now();
-        thread::sleep(wait.unwrap_or(TICK_WITH_NO_DEVICE));
+        // A hint may be of a burst that is due before the next tick.
+        let _ = service.hints.heard.1.recv_timeout(wait.unwrap_or(TICK_WITH_NO_DEVICE));
     }
 }

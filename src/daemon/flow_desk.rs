@@ -112,6 +112,7 @@ impl FlowDesk {
         filter: &FlowFilter,
         explains: bool,
         editions: &Editions,
+        job_name: impl Fn(u8) -> Option<String>,
     ) -> Result<FlowList> {
         self.follow_rules(editions)?;
         let mut flows = self.table.select(|flow| filter.admits(flow))?;
@@ -126,6 +127,7 @@ impl FlowDesk {
             let (ends, verdict) = (self.ends(flow), self.verdict(flow, editions));
             let mut report =
                 FlowReport::new(flow, ends, verdict, found.owner, self.recent(flow, at));
+            report.job = flow.job.and_then(&job_name);
             if explains {
                 report.explain(flow, editions);
             }

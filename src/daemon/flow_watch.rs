@@ -83,7 +83,7 @@ pub fn answer_questions(service: &Service, questions: &Receiver<Flow>) {
     });
 }
 
-/// Sweeps the table, ends live rules, and moves silent flows when the rules have `changed`.
+/// Sweeps the table, ends live rules and jobs, and moves silent flows when the rules have `changed`.
 pub fn keep_house(service: &Service, changed: &Receiver<()>) {
     let (mut next_sweep, mut is_ready) = (Instant::now(), false);
     repeat(service, || {
@@ -98,6 +98,7 @@ pub fn keep_house(service: &Service, changed: &Receiver<()>) {
         if next_expiry.is_some_and(|expiry| expiry <= started) {
             service.expire_rules()?;
         } else if started >= next_sweep {
+            super::hints::follow_jobs(service)?;
             service.flows.sweep(&service.rulebook.now().editions)?;
             next_sweep = started + (started.elapsed() * SWEEP_DUTY).max(LEAST_SWEEP_INTERVAL);
         }

@@ -4,26 +4,38 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::decisions::Decisions;
 use super::health::Health;
 use super::output::Output;
+use crate::control::context::{Directed, Director, Progress, Situation};
 use crate::control::{Burst, Controller, Decision, Forecast, Plan, Settings, Time};
-use crate::datapath::{Port, ShaperKind, Totals};
+use crate::datapath::{Orders, Port, ShaperKind, Totals};
 use crate::host::Netlink;
-use crate::policy::{Config, Direction, Lane, PerDirection, PerLane, Rate};
+use crate::policy::{Config, Direction, MAX_JOBS, PerDirection, PerLane, Rate};
 use crate::report::{
-    BurstForecast, DeviceStatus, Event, JobStats, LinkRate, NextBurst, ReadyDevice, Traffic,
-    Warning, millis,
+    BurstForecast, DeviceStatus, Event, Fabric, JobStats, LinkRate, NextBurst, PathStatus,
+    ReadyDevice, Traffic, Warning, millis,
 };
 
 const FALLBACK_INTERVAL: Duration = Duration::from_secs(1);
 const FORECAST_LAPSES: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
+/// What all devices share at one tick.
+pub struct Tick<'a> {
+    pub netlink: &'a mut Netlink,
+    pub output: &'a Output,
+    pub situation: &'a Situation,
+    pub progress: &'a mut [Progress; MAX_JOBS],
+    pub paused: bool,
+    pub now: Time,
+}
+
 pub struct Managed {
     pub port: Port,
-    controllers: PerDirection<Controller>,
+    directors: PerDirection<Director>,
     stated: LinkRate,
-    decisions: PerDirection<Option<Decision>>,
+    decisions: PerDirection<Decisions>,
     bursts: u64,
     pub health: Health,
     paused: bool,
@@ -47,6 +59,20 @@ fn settings(port: &Port, config: &Config, link: LinkRate, direction: Direction) 
     }
 }
 
+/// The two directions have the same paths and slices.
+fn orders(directed: &PerDirection<Directed>) -> Orders {
+    let plans =
+        |path: usize| PerDirection::from_fn(|way| directed[way].paths[path].outcome.plan.clone());
+    let slices = directed.egress.slices.iter().zip(&directed.ingress.slices);
+    Orders {
+        link: plans(0),
+        uplinks: (1..directed.egress.paths.len()).map(plans).collect(),
+        slices: slices
+            .map(|(&(slice, egress), &(_, ingress))| (slice, PerDirection { egress, ingress }))
+            .collect(),
+    }
+}
+
 impl Managed {
     pub fn new(
         port: Port,
@@ -56,8 +82,8 @@ impl Managed {
         now: Time,
     ) -> Self {
         Self {
-            controllers: PerDirection::from_fn(|way| {
-                Controller::new(settings(&port, config, link, way))
+            directors: PerDirection::from_fn(|way| {
+                Director::new(settings(&port, config, link, way))
             }),
             port,
             stated: link,
@@ -76,22 +102,16 @@ impl Managed {
 
     pub fn reconfigure(&mut self, config: &Config, link: LinkRate) {
         for way in Direction::ALL {
-            *self.controllers[way].settings_mut() = settings(&self.port, config, link, way);
+            *self.directors[way].settings_mut() = settings(&self.port, config, link, way);
         }
         self.stated = link;
         self.fallback_is_stale = true;
     }
 
     /// Returns when to tick again. If ticks keep failing, the lease runs out, which is safe.
-    pub fn tick(
-        &mut self,
-        netlink: &mut Netlink,
-        output: &Output,
-        paused: bool,
-        now: Time,
-    ) -> Duration {
-        self.paused = paused;
-        let result = self.try_tick(netlink, output, now);
+    pub fn tick(&mut self, tick: &mut Tick<'_>, rdma: PerDirection<Rate>) -> Duration {
+        self.paused = tick.paused;
+        let (result, output) = (self.try_tick(tick, rdma), tick.output);
         if let Err(error) = &result
             && !self.failing
         {
@@ -106,11 +126,16 @@ impl Managed {
         result.unwrap_or(RETRY_AFTER)
     }
 
-    fn try_tick(&mut self, netlink: &mut Netlink, output: &Output, now: Time) -> Result<Duration> {
-        let samples = self.port.sample(netlink, now)?;
-        let outcomes = PerDirection::from_fn(|way| self.controllers[way].step(&samples[way]));
+    fn try_tick(&mut self, tick: &mut Tick<'_>, rdma: PerDirection<Rate>) -> Result<Duration> {
+        let &mut Tick { ref mut netlink, output, situation, now, .. } = tick;
+        let (samples, mut details) = self.port.sample(netlink, &situation.slices(), now)?;
+        let directed = PerDirection::from_fn(|way| {
+            details[way].rdma = rdma[way];
+            self.directors[way].step(&samples[way], &details[way], situation)
+        });
+        self.directors.egress.note_progress(&directed.egress, &details.egress, tick.progress);
         for direction in Direction::ALL {
-            if let Some((burst, forecast)) = outcomes[direction].finished {
+            if let Some((burst, forecast)) = directed[direction].paths[0].outcome.finished {
                 self.bursts += u64::from(direction == Direction::Egress);
                 output.emit(self.burst_event(direction, burst, forecast, now));
             }
@@ -130,24 +155,36 @@ impl Managed {
             self.port.set_fallback(netlink, &self.fallback(), self.link().link_rate_bps)?;
             self.fallback_is_stale = false;
         }
-        self.port.apply(netlink, &PerDirection::from_fn(|way| outcomes[way].plan.clone()), now)?;
-        for direction in Direction::ALL {
-            self.report_decision(output, direction, outcomes[direction].decision);
+        self.port.apply(netlink, orders(&directed), now)?;
+        let next_tick = |way: Direction| directed[way].paths[0].outcome.next_tick;
+        let next_tick =
+            Direction::ALL.map(next_tick).into_iter().fold(self.stats_interval, Duration::min);
+        if self.is_shaping() {
+            for (way, directed) in
+                Direction::ALL.into_iter().zip([directed.egress, directed.ingress])
+            {
+                self.decisions[way].report(
+                    (&self.port.info.iface, way),
+                    directed,
+                    situation,
+                    output,
+                );
+            }
         }
-        Ok(outcomes.egress.next_tick.min(outcomes.ingress.next_tick).min(self.stats_interval))
+        Ok(next_tick)
+    }
+
+    fn controller(&self, direction: Direction) -> &Controller {
+        self.directors[direction].link()
     }
 
     pub fn fallback(&self) -> PerDirection<Plan> {
-        PerDirection::from_fn(|way| self.controllers[way].fallback())
+        PerDirection::from_fn(|way| self.controller(way).fallback())
     }
 
-    fn report_decision(&mut self, output: &Output, direction: Direction, decision: Decision) {
-        let last = self.decisions[direction];
-        if self.is_shaping() && last.is_none_or(|last| decision.differs_from(&last)) {
-            self.decisions[direction] = Some(decision);
-            let iface = self.port.info.iface.clone();
-            output.emit(Event::RateDecision { iface, direction, lane: Lane::Bulk, decision });
-        }
+    /// The most that bulk could send to a tier.
+    pub fn reach(&self, tier: u8) -> Option<Rate> {
+        self.directors.egress.reach(tier)
     }
 
     fn burst_event(
@@ -187,12 +224,12 @@ impl Managed {
     }
 
     fn with_job(&self, traffic: Traffic) -> Traffic {
-        let job = JobStats::after(&self.traffic.job, self.controllers.egress.steps());
+        let job = JobStats::after(&self.traffic.job, self.directors.egress.link().steps());
         Traffic { job, qdisc_dropped: self.health.qdisc_dropped, ..traffic }
     }
 
     fn capacity(&self) -> PerDirection<Option<Rate>> {
-        PerDirection::from_fn(|way| self.controllers[way].capacity())
+        PerDirection::from_fn(|way| self.controller(way).capacity())
     }
 
     fn is_shaping(&self) -> bool {
@@ -200,7 +237,7 @@ impl Managed {
     }
 
     pub fn link(&self) -> LinkRate {
-        LinkRate { link_rate_bps: self.controllers.egress.link_rate(), ..self.stated }
+        LinkRate { link_rate_bps: self.directors.egress.link().link_rate(), ..self.stated }
     }
 
     pub fn stated_link(&self) -> LinkRate {
@@ -211,10 +248,33 @@ impl Managed {
         ReadyDevice { port: self.port.info.clone(), link: self.link(), mtu: self.port.device().mtu }
     }
 
+    fn decisions_on(&self, tier: u8) -> PerDirection<Option<Decision>> {
+        PerDirection::from_fn(|way| self.decisions[way].of_path(tier).filter(|_| self.is_shaping()))
+    }
+
+    fn paths(&self) -> Vec<PathStatus> {
+        let fabric = |path: &Controller| Fabric {
+            capacity_bps: path.capacity(),
+            queue_ms: millis(path.fabric_queue()),
+        };
+        let status =
+            |((tier, out), (_, into)): ((u8, &Controller), (u8, &Controller))| PathStatus {
+                tier,
+                link_rate_bps: out.link_rate(),
+                fabric: PerDirection { egress: fabric(out), ingress: fabric(into) },
+                decisions: self.decisions_on(tier),
+            };
+        self.directors.egress.uplinks().zip(self.directors.ingress.uplinks()).map(status).collect()
+    }
+
     pub fn status(&self, now: Time) -> DeviceStatus {
-        let next =
-            self.controllers.egress.next_burst().filter(|next| now - next.start < FORECAST_LAPSES);
-        let limits = self.controllers.egress.limits();
+        let next = self
+            .directors
+            .egress
+            .link()
+            .next_burst()
+            .filter(|next| now - next.start < FORECAST_LAPSES);
+        let limits = self.directors.egress.link().limits();
         DeviceStatus {
             port: self.port.info.clone(),
             shaping: self.is_shaping(),
@@ -230,9 +290,8 @@ impl Managed {
             floor_bps: PerLane::from_fn(|lane| limits[lane].floor),
             ceiling_bps: PerLane::from_fn(|lane| limits[lane].ceiling),
             bursts: self.bursts,
-            decisions: PerDirection::from_fn(|way| {
-                self.decisions[way].filter(|_| self.is_shaping())
-            }),
+            decisions: self.decisions_on(0),
+            paths: self.paths(),
             traffic: self
                 .with_job(self.traffic.brought_up_to_date(self.port.totals(), self.capacity())),
         }

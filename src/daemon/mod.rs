@@ -6,26 +6,32 @@
 //!                                    └─► rulebook                  │           ├─► followers
 //! ring buffer ──► news ────────────────────────────────────────────┘           └─► history
 //!                  └─► owners ──► flow table ◄── house: sweeps, lifetimes, silent flows
+//! hints, topology, rdma ──► the situation ──► control; the first two also ──► rulebook
 //! ```
 
 mod connections;
 mod control_loop;
+mod decisions;
 mod flow_desk;
 mod flow_watch;
 mod health;
+mod hints;
 mod keeper;
 mod managed;
 mod metrics_server;
 mod options;
 mod output;
+mod rdma_watch;
 mod recorder;
 mod rulebook;
 mod run;
+mod saved_jobs;
 mod saved_rules;
 mod server;
 mod service;
 pub mod socket;
 mod stray;
+mod topology_watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

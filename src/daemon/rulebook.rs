@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use super::{locked, saved_rules};
 use crate::datapath::RuleMaps;
 use crate::failure::Kind;
-use crate::policy::{Config, Editions, LiveRules, Rule};
+use crate::policy::{Classifier, Config, Editions, LiveRules, Placement, Rule};
 use crate::report::{Event, ListedRule, RuleList, RuleSource, Warning};
 
 /// Its readers never wait for a change to be compiled.
@@ -63,24 +63,48 @@ impl Rulebook {
         refusal: Kind,
         edit: impl FnOnce(&mut Arc<Config>, &mut LiveRules) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let mut maps = locked(&self.maps);
-        let Published { mut config, mut live, mut editions } = self.now();
-        let Some(outcome) = edit(&mut config, Arc::make_mut(&mut live))? else { return Ok(None) };
+        let (mut maps, mut next) = (locked(&self.maps), self.now());
+        let Some(outcome) = edit(&mut next.config, Arc::make_mut(&mut next.live))? else {
+            return Ok(None);
+        };
         let classifier =
-            live.ahead_of(&config.classifier).map_err(|problem| refusal.error(problem))?;
+            next.live.ahead_of(&next.config.classifier).map_err(|why| refusal.error(why))?;
+        let classifier = Classifier { placement: next.placement().clone(), ..classifier };
 
         maps.prepare(&classifier)?;
-        saved_rules::save(&self.saved, &live)?;
-        editions.add(maps.next_generation(), classifier.into());
+        saved_rules::save(&self.saved, &next.live)?;
+        self.publish(&mut maps, next, classifier);
+        Ok(Some(outcome))
+    }
+
+    /// Returns whether `edit` changed anything.
+    pub fn place(&self, edit: impl FnOnce(&mut Placement)) -> Result<bool> {
+        let (mut maps, next) = (locked(&self.maps), self.now());
+        let mut placement = next.placement().clone();
+        edit(&mut placement);
+        if placement == *next.placement() {
+            return Ok(false);
+        }
+        let classifier = Classifier { placement, ..next.editions.latest().1.clone() };
+        maps.prepare(&classifier)?;
+        self.publish(&mut maps, next, classifier);
+        Ok(true)
+    }
+
+    fn publish(&self, maps: &mut RuleMaps, mut next: Published, classifier: Classifier) {
+        next.editions.add(maps.next_generation(), classifier.into());
         // Under the lock, so that a flow never names a generation that readers do not know.
         let mut published = locked(&self.published);
         maps.commit();
-        *published = Published { config, live, editions };
-        Ok(Some(outcome))
+        *published = next;
     }
 }
 
 impl Published {
+    pub fn placement(&self) -> &Placement {
+        &self.editions.latest().1.placement
+    }
+
     pub fn rule_count(&self) -> usize {
         self.editions.latest().1.rules.rules.len()
     }

@@ -14,14 +14,15 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use sd_notify::NotifyState;
 
 use super::flow_desk::FlowDesk;
+use super::hints::{self, Hints};
 use super::keeper::{Keeper, Survey};
 use super::managed::Managed;
 use super::output::Output;
 use super::rulebook::Rulebook;
 use super::service::Service;
 use super::{
-    Options, VERSION, control_loop, flow_watch, locked, metrics_server, now, recorder, server,
-    spawn, stray,
+    Options, VERSION, control_loop, flow_watch, locked, metrics_server, now, rdma_watch, recorder,
+    server, spawn, stray, topology_watch,
 };
 use crate::host::{Device, LinkWatch, Netlink, PauseMarks, RunDir, files};
 use crate::policy::Config;
@@ -99,7 +100,8 @@ impl Daemon<'_> {
         off_switch.set_paused(self.marks.exist());
         let (rulebook, unrestored) =
             Rulebook::install(tables.rules()?, config.clone(), self.run_dir.live_rules())?;
-        self.keeper.warnings.extend(unrestored);
+        let (hints, unrestored_jobs) = Hints::restore(self.run_dir.jobs());
+        self.keeper.warnings.extend(unrestored.into_iter().chain(unrestored_jobs));
         managed.iter_mut().try_for_each(|device| self.keeper.start(device, &config))?;
 
         let (rules_changed, changes) = bounded(1);
@@ -108,6 +110,9 @@ impl Daemon<'_> {
             devices: managed.into(),
             rulebook,
             flows,
+            hints,
+            topology: Default::default(),
+            rdma: Default::default(),
             off_switch,
             output: self.output.clone(),
             socket: self.run_dir.socket(),
@@ -127,6 +132,9 @@ impl Daemon<'_> {
     ) -> Result<()> {
         let (listener, netlink, ring) =
             (server::bind(service)?, Netlink::open()?, self.keeper.tables()?.events()?);
+        let for_hints = server::bind_for_hints(&self.run_dir.hint_socket())?;
+        hints::follow_jobs(service)?;
+        let placed = topology_watch::follow_config(service)?;
         let published = service.rulebook.now();
         self.output.emit(Event::Ready {
             version: VERSION,
@@ -136,7 +144,7 @@ impl Daemon<'_> {
             rules: published.rule_count(),
             devices: locked(&service.devices).iter().map(Managed::summary).collect(),
         });
-        self.keeper.warnings.drain(..).for_each(|warning| self.output.emit(warning));
+        self.keeper.warnings.drain(..).chain(placed).for_each(|event| self.output.emit(event));
 
         let start = |name, work: Work| {
             let service = service.clone();
@@ -154,6 +162,9 @@ impl Daemon<'_> {
         start("stray", Box::new(|service| stray::watch(service)))?;
         start("history", Box::new(|service| recorder::run(service, events, history)))?;
         start("socket", Box::new(move |service| server::serve(&listener, service)))?;
+        start("hints", Box::new(move |service| server::serve_hints(&for_hints, service)))?;
+        start("topology", Box::new(|service| topology_watch::run(service)))?;
+        start("rdma", Box::new(|service| rdma_watch::run(service)))?;
         if let Some(listener) = metrics {
             start("metrics", Box::new(move |service| metrics_server::serve(&listener, service)))?;
         }
@@ -225,11 +236,13 @@ impl Daemon<'_> {
     fn finish(mut self, served: Result<Signal>) -> Result<()> {
         notify(NotifyState::Stopping);
         let _ = files::remove(&self.run_dir.socket());
+        let _ = files::remove(&self.run_dir.hint_socket());
         let restores = !matches!(served, Ok(HAND_OVER));
         let mut restored = if restores { self.keeper.restore() } else { Ok(()) };
         if let Ok(signal) = &served {
             if restores {
-                restored = restored.and(files::remove(&self.run_dir.live_rules()));
+                let saved = [self.run_dir.live_rules(), self.run_dir.jobs()];
+                restored = restored.and(saved.iter().try_for_each(|file| files::remove(file)));
             }
             self.output.emit(Event::Stopped {
                 reason: signal.to_string(),

@@ -1,9 +1,11 @@
-//! The daemon's side of the control socket: who may ask what, and how much.
+//! The daemon's side of its sockets: who may ask what, and how much. Jobs have a socket of their
+//! own, which takes only hints, so that the control socket can stay root's.
 
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,31 +23,70 @@ const TIME_TO_ASK: Duration = Duration::from_secs(1);
 const TIME_TO_LISTEN: Duration = Duration::from_secs(10);
 const FOR_ROOT: Limits = Limits { per_second: 1000, at_once: 64, all_at_once: 64 };
 const FOR_USERS: Limits = Limits { per_second: 20, at_once: 8, all_at_once: 32 };
+/// Each rank of a job may give a few hints in each step.
+const FOR_JOBS: Limits = Limits { per_second: 500, at_once: 16, all_at_once: 64 };
 
 pub fn bind(service: &Service) -> Result<UnixListener> {
-    // We hold the folder's lock, so a socket that is there is a dead run's.
-    let _ = fs::remove_file(&service.socket);
-    let listener =
-        UnixListener::bind(&service.socket).context("cannot create the control socket")?;
+    let listener = listen_at(&service.socket).context("cannot create the control socket")?;
     set_mode(service).map(|()| listener)
+}
+
+pub fn bind_for_hints(path: &Path) -> Result<UnixListener> {
+    let listener = listen_at(path).context("cannot create the socket for hints")?;
+    fs::set_permissions(path, Permissions::from_mode(0o666))
+        .context("cannot set the socket's mode")?;
+    Ok(listener)
+}
+
+fn listen_at(path: &Path) -> std::io::Result<UnixListener> {
+    // We hold the folder's lock, so a socket that is there is a dead run's.
+    let _ = fs::remove_file(path);
+    UnixListener::bind(path)
 }
 
 /// A mode can name only one group, so with any, all may connect and their credentials decide.
 pub fn set_mode(service: &Service) -> Result<()> {
-    let mode =
-        if service.rulebook.now().config.access == Access::default() { 0o600 } else { 0o666 };
+    let Access { read, change, .. } = service.rulebook.now().config.access;
+    let mode = if read.or(change).is_none() { 0o600 } else { 0o666 };
     fs::set_permissions(&service.socket, Permissions::from_mode(mode))
         .context("cannot set the socket's mode")
 }
 
 pub fn serve(listener: &UnixListener, service: &Arc<Service>) {
-    let (mut for_root, mut for_users) = (Door::new(FOR_ROOT), Door::new(FOR_USERS));
+    let may_connect = |caller: &Caller| authorise(caller, service, true);
+    serve_with(listener, service, FOR_USERS, may_connect, converse);
+}
+
+pub fn serve_hints(listener: &UnixListener, service: &Arc<Service>) {
+    serve_with(
+        listener,
+        service,
+        FOR_JOBS,
+        |_| Ok(()),
+        |client, caller, service| {
+            let answer = read_request(&client).and_then(|request| match request {
+                Request::Hint(_) => service.answer(request, caller),
+                _ => Err(Kind::Usage.error("this socket takes only hints: use control.sock")),
+            });
+            reply(&client, answer)
+        },
+    );
+}
+
+fn serve_with(
+    listener: &UnixListener,
+    service: &Arc<Service>,
+    for_users: Limits,
+    may_connect: impl Fn(&Caller) -> Result<()>,
+    converse: fn(UnixStream, &Caller, &Service) -> Result<()>,
+) {
+    let (mut for_root, mut for_users) = (Door::new(FOR_ROOT), Door::new(for_users));
     for client in accepted(listener.incoming()) {
         let Ok(caller) = Caller::of(&client) else { continue };
         let door = if caller.is_privileged() { &mut for_root } else { &mut for_users };
         let admit = |()| door.admit(caller.uid).map_err(|problem| Kind::Unavailable.error(problem));
         // A client that hangs up has only itself to tell.
-        let _ = match authorise(&caller, service, true).and_then(admit) {
+        let _ = match may_connect(&caller).and_then(admit) {
             Err(refusal) => reply(&client, Err(refusal)),
             Ok(seat) => {
                 let service = service.clone();
@@ -56,7 +97,7 @@ pub fn serve(listener: &UnixListener, service: &Arc<Service>) {
 }
 
 fn authorise(caller: &Caller, service: &Service, only_reads: bool) -> Result<()> {
-    let Access { read, change } = service.rulebook.now().config.access;
+    let Access { read, change, .. } = service.rulebook.now().config.access;
     let is_in = |group: Option<Group>| group.is_some_and(|Group(id)| caller.groups.contains(&id));
     if caller.is_privileged() || is_in(change) || (only_reads && is_in(read)) {
         return Ok(());
@@ -80,21 +121,24 @@ fn read_request(client: &UnixStream) -> Result<Request> {
 }
 
 fn converse(client: UnixStream, caller: &Caller, service: &Service) -> Result<()> {
-    let allowed =
-        |request: Request| authorise(caller, service, request.only_reads()).map(|()| request);
+    // Each hint says for itself who may give it.
+    let allowed = |request: Request| match request {
+        Request::Hint(_) => Ok(request),
+        _ => authorise(caller, service, request.only_reads()).map(|()| request),
+    };
     match read_request(&client).and_then(allowed) {
         Ok(request @ Request::Events) => {
             let mut events = service.output.subscribe();
-            reply(&client, service.answer(request))?;
+            reply(&client, service.answer(request, caller))?;
             Ok(events.write_to(&mut &client, || has_hung_up(&client))?)
         }
         Ok(request @ Request::Stop { for_upgrade }) => {
-            let replied = reply(&client, service.answer(request));
+            let replied = reply(&client, service.answer(request, caller));
             // It closes with the process, which tells the client that the stop is complete.
             std::mem::forget(client);
             service.stop(for_upgrade).and(replied)
         }
-        request => reply(&client, request.and_then(|request| service.answer(request))),
+        request => reply(&client, request.and_then(|request| service.answer(request, caller))),
     }
 }
 

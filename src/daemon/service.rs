@@ -11,22 +11,29 @@ use nix::unistd::Pid;
 use serde_json::json;
 
 use super::flow_desk::FlowDesk;
+use super::hints::{self, Hints};
 use super::managed::Managed;
 use super::output::Output;
+use super::rdma_watch::RdmaWatch;
 use super::rulebook::Rulebook;
 use super::run::HAND_OVER;
 use super::socket::{Answer, Lifetime, Request};
+use super::topology_watch::{self, TopologyWatch};
 use super::{Options, locked, now, server};
 use crate::datapath::OffSwitch;
 use crate::failure::Kind;
+use crate::host::Caller;
 use crate::policy::Rule;
-use crate::report::{Event, RuleChange, Status, Warning};
+use crate::report::{Event, JobStatus, RuleChange, Status, Warning};
 
 pub struct Service {
     pub options: Options,
     pub devices: Mutex<Vec<Managed>>,
     pub rulebook: Rulebook,
     pub flows: FlowDesk,
+    pub hints: Hints,
+    pub topology: TopologyWatch,
+    pub rdma: RdmaWatch,
     pub off_switch: OffSwitch,
     pub output: Output,
     pub socket: PathBuf,
@@ -37,9 +44,11 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn answer(&self, request: Request) -> Result<Answer> {
-        let list =
-            |filter, explains| self.flows.list(&filter, explains, &self.rulebook.now().editions);
+    pub fn answer(&self, request: Request, caller: &Caller) -> Result<Answer> {
+        let job_name = |slot| Some(locked(&self.hints.situation).job(slot)?.name.clone());
+        let list = |filter, explains| {
+            self.flows.list(&filter, explains, &self.rulebook.now().editions, job_name)
+        };
         let done = || Answer::Done(json!({ "v": 1 }));
         Ok(match request {
             Request::Status => Answer::Status(self.status()),
@@ -52,6 +61,9 @@ impl Service {
             }
             Request::RuleList => {
                 Answer::Rules(self.rulebook.now().list(|rule| self.flows.matched_ago_s(rule)))
+            }
+            Request::Hint(hint) => {
+                Answer::Done(json!({ "v": 1, "job": hints::hear(self, caller, hint)? }))
             }
             Request::Flows(filter) => Answer::Flows(list(filter, false)?),
             Request::Explain(filter) => Answer::Flows(list(filter, true)?),
@@ -70,8 +82,12 @@ impl Service {
     }
 
     pub fn status(&self) -> Status {
-        let published = self.rulebook.now();
+        let (published, situation) = (self.rulebook.now(), locked(&self.hints.situation).clone());
+        let job = |(slot, job)| JobStatus::of(job, situation.weight_of(slot), now());
         Status {
+            jobs: situation.jobs().map(job).collect(),
+            topology: self.topology.status(),
+            rdma: locked(&self.rdma.ports).clone(),
             v: 1,
             version: super::VERSION.into(),
             pid: std::process::id(),
@@ -118,6 +134,7 @@ impl Service {
             device.health.allow_repairs_again();
         }
         server::set_mode(self)?;
+        topology_watch::follow_config(self)?.into_iter().for_each(|event| self.output.emit(event));
         let rules = self.move_flows();
         self.output.emit(Event::Reloaded { rules });
         Ok(rules)
@@ -159,7 +176,7 @@ impl Service {
     }
 
     /// Returns how many rules are in force.
-    fn move_flows(&self) -> usize {
+    pub fn move_flows(&self) -> usize {
         // If it is full, a turn is due already.
         let _ = self.rules_changed.try_send(());
         self.rulebook.now().rule_count()

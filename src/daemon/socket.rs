@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::failure::Kind;
 use crate::host::RunDir;
-use crate::policy::Rule;
+use crate::policy::{Hint, Rule};
 use crate::report::{FlowFilter, FlowList, RuleList, Status};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,6 +33,7 @@ pub enum Request {
         name: String,
     },
     RuleList,
+    Hint(HintRequest),
     Flows(FlowFilter),
     Explain(FlowFilter),
     /// The events follow the answer.
@@ -46,6 +47,16 @@ pub enum Request {
         #[serde(default)]
         for_upgrade: bool,
     },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HintRequest {
+    pub hint: Hint,
+    pub job: Option<String>,
+    pub lifetime: Option<Lifetime>,
+    /// When it was made, in seconds since 1970. Its times count from then.
+    pub at: Option<f64>,
 }
 
 impl Request {
@@ -134,7 +145,12 @@ pub fn converse(run_dir: &Path, request: &Request) -> Result<(String, BufReader<
         if matches!(request, Request::Status) { ANSWER_TIMEOUT } else { LONG_ANSWER_TIMEOUT };
     let shown = run_dir.display();
     let exchange = || {
-        let mut daemon = connect(run_dir)?;
+        let mut daemon = match request {
+            // An older daemon has no socket for hints, and its other one says so.
+            Request::Hint(_) => UnixStream::connect(RunDir::open(run_dir)?.hint_socket())
+                .or_else(|_| connect(run_dir))?,
+            _ => connect(run_dir)?,
+        };
         daemon.set_read_timeout(Some(timeout))?;
         // A refusal may come before the request has been read, and says more than this would.
         let _ = daemon.write_all(format!("{}\n", json!(request)).as_bytes());

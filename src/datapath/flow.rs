@@ -36,6 +36,8 @@ pub enum Cause {
     },
     Stack,
     Heavy,
+    /// A policy has moved it from where the others put it.
+    Policy,
 }
 
 /// What a flow's stack was told by.
@@ -91,12 +93,14 @@ pub struct Flow {
     pub(super) key: intf::flow_key,
     pub(super) facts: intf::facts,
     pub bytes: PerDirection<u64>,
+    /// Its job's slot. News of a flow does not tell it.
+    pub job: Option<u8>,
 }
 
 impl From<intf::flow_event> for Flow {
     fn from(event: intf::flow_event) -> Self {
         let bytes = PerDirection::from_fn(|way| event.bytes[way as usize]);
-        Self { key: event.key, facts: event.facts, bytes }
+        Self { key: event.key, facts: event.facts, bytes, job: None }
     }
 }
 
@@ -112,7 +116,7 @@ fn named(bits: u16) -> impl Iterator<Item = Collective> {
 impl Flow {
     pub(super) fn new(key: intf::flow_key, entry: &intf::flow) -> Self {
         let bytes = PerDirection::from_fn(|way| entry.streams[way as usize].bytes);
-        Self { key, facts: entry.facts, bytes }
+        Self { key, facts: entry.facts, bytes, job: Some(entry.job) }
     }
 
     pub fn id(&self) -> FlowId {
@@ -145,6 +149,10 @@ impl Flow {
     /// Of the device that it was first seen on.
     pub fn ifindex(&self) -> u32 {
         self.facts.ifindex
+    }
+
+    pub fn tier(&self) -> u8 {
+        self.facts.tier
     }
 
     pub fn born(&self) -> Time {
@@ -183,6 +191,7 @@ impl Flow {
             }
             reason::REASON_STACK => Cause::Stack,
             reason::REASON_HEAVY => Cause::Heavy,
+            reason::REASON_POLICY => Cause::Policy,
             _ => Cause::Default,
         }
     }

@@ -52,6 +52,8 @@ pub struct OwnerAnswer {
     pub rule: Option<(usize, Lane)>,
     pub is_trusted: bool,
     pub job_tie: JobTie,
+    /// The slot of the job that its socket is in.
+    pub job: u8,
     /// Otherwise the flow asks again.
     pub is_final: bool,
 }
@@ -141,7 +143,7 @@ impl FlowTable {
     /// Applies the rules in force, as the flow's next packet would. `owner` counts only if it was
     /// worked out for their `generation`.
     pub fn update(&self, flow: &Flow, generation: u32, owner: Option<OwnerAnswer>) -> Result<()> {
-        let OwnerAnswer { rule, is_trusted, job_tie, is_final } = owner.unwrap_or_default();
+        let OwnerAnswer { rule, is_trusted, job_tie, job, is_final } = owner.unwrap_or_default();
         let answer = intf::owner_answer {
             key: flow.key,
             generation,
@@ -152,6 +154,7 @@ impl FlowTable {
             lane: rule.map_or(0, |(_, lane)| lane as u8),
             is_trusted: is_trusted.into(),
             job_tie: job_tie as u8,
+            job,
             is_final: is_final.into(),
             has_owner: owner.is_some().into(),
             ..Default::default()

@@ -6,6 +6,7 @@
 //!       │            └─ heavy
 //!       └─ bulk ─┬─ light
 //!                ├─ data, and its siding
+//!                ├─ the data of each slice that may have a ceiling
 //!                └─ ACKs, and theirs
 //! ```
 //!
@@ -16,12 +17,15 @@
 //! Bulk's own rate is served regardless, and so is only a trickle until its floor is due. The
 //! classes on the right never change; the programs use them when the lease has run out.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
 
+use super::Orders;
 use super::edt::put_root;
 use super::intf::htb_class as id;
+use crate::control::context::Slice;
 use crate::control::{LanePlan, Plan, Time};
 use crate::host::htb::{self, Bucket, Class};
 use crate::host::qdisc::{Handle, Qdisc, Stats};
@@ -58,6 +62,8 @@ const LEAVES: [(id, Lane); 11] = [
 pub struct HtbShaper {
     device: u32,
     adaptive: Vec<Class>,
+    /// Those that have a class. It stays, so that no packet in it is lost.
+    slices: BTreeSet<Slice>,
     /// Our model of the link class's debt, which the kernel gives no way to clear.
     link_debt: Duration,
     link_rate: Rate,
@@ -74,11 +80,12 @@ impl HtbShaper {
         let mut shaper = Self {
             device: device.index,
             adaptive: Vec::new(),
+            slices: BTreeSet::new(),
             link_debt: Duration::ZERO,
             link_rate: Rate::MAX,
             link_sent: None,
         };
-        shaper.apply(netlink, fallback)?;
+        shaper.apply(netlink, &fallback.into())?;
         shaper.set_fallback(netlink, &fallback.egress)?;
         Ok(shaper)
     }
@@ -96,23 +103,21 @@ impl HtbShaper {
             class.put(netlink, self.device)?;
         }
 
-        // The programs drop by the delay that we measure. This bounds it when we cannot.
-        for (leaf, lane) in LEAVES {
-            let lane = &plan.lanes[lane];
-            let bytes = plan.open_rate(lane).unwrap_or(Rate::MAX).bytes_in(lane.drop_after);
-            let own_handle = Handle { major: ROOT_HANDLE.major + leaf.0 as u16, minor: 0 };
-            Qdisc::bfifo(bytes.min(MAX_LEAF_BYTES) as u32).put(
-                netlink,
-                self.device,
-                handle(leaf),
-                own_handle,
-            )?;
-        }
-        Ok(())
+        let slices = self.slices.iter().map(|&slice| (class_of(slice), Lane::Bulk));
+        LEAVES.into_iter().chain(slices).try_for_each(|leaf| self.bound(netlink, leaf, plan))
     }
 
-    pub fn apply(&mut self, netlink: &mut Netlink, plans: &PerDirection<Plan>) -> Result<()> {
-        let plan = &plans.egress;
+    /// The programs drop by the delay that we measure. This bounds it when we cannot.
+    fn bound(&self, netlink: &mut Netlink, (leaf, lane): (id, Lane), plan: &Plan) -> Result<()> {
+        let lane = &plan.lanes[lane];
+        let bytes = plan.open_rate(lane).unwrap_or(Rate::MAX).bytes_in(lane.drop_after);
+        let own_handle = Handle { major: ROOT_HANDLE.major + leaf.0 as u16, minor: 0 };
+        let fifo = Qdisc::bfifo(bytes.min(MAX_LEAF_BYTES) as u32);
+        fifo.put(netlink, self.device, handle(leaf), own_handle)
+    }
+
+    pub fn apply(&mut self, netlink: &mut Netlink, orders: &Orders) -> Result<()> {
+        let plan = &orders.link.egress;
         let stated = plan.link_rate.unwrap_or(Rate::MAX);
         self.link_rate = if self.link_debt > MAX_LINK_DEBT { Rate::MAX } else { stated };
 
@@ -124,8 +129,11 @@ impl HtbShaper {
         let part = |class, guarantee, ceiling: Option<Rate>| {
             lane_class(class, id::HTB_BULK, &LanePlan { guarantee, ceiling, ..bulk }, Lane::Bulk)
         };
-        let sided_acks = ack_siding_rate(&plans.ingress);
-        let classes = [
+        // The paths share the sidings, at the slowest pace that any asks for.
+        let paths = || std::iter::once(&orders.link).chain(&orders.uplinks);
+        let sided = paths().filter_map(|path| path.egress.siding_rate).min();
+        let sided_acks = paths().filter_map(|path| ack_siding_rate(&path.ingress)).min();
+        let mut classes = vec![
             link_class(id::HTB_LINK, self.link_rate),
             vip_class(id::HTB_VIP, id::HTB_LINK, plan),
             lane_class(id::HTB_STANDARD, id::HTB_LINK, &standard, Lane::Standard),
@@ -134,20 +142,38 @@ impl HtbShaper {
             lane_class(id::HTB_BULK, id::HTB_LINK, &bulk, Lane::Bulk),
             lane_class(id::HTB_BULK_LIGHT, id::HTB_BULK, &light_bulk, Lane::Standard),
             part(id::HTB_BULK_DATA, Rate::ZERO, None),
-            part(id::HTB_BULK_DATA_SIDING, Rate::ZERO, plan.siding_rate),
+            part(id::HTB_BULK_DATA_SIDING, Rate::ZERO, sided),
             part(id::HTB_BULK_ACKS, Rate::MAX, None),
             part(id::HTB_BULK_ACKS_SIDING, sided_acks.unwrap_or(Rate::MAX), sided_acks),
         ];
+        let queued = orders.slices.iter().map(|(slice, plans)| (*slice, plans.egress));
+        let queued =
+            queued.filter_map(|(slice, plan)| Some((slice, plan.ceiling, plan.queue_share?)));
+        classes.extend(queued.clone().map(|(slice, ceiling, weight)| Class {
+            weight: weight.into(),
+            ..part(class_of(slice), Rate::ZERO, ceiling)
+        }));
+
         let applied = std::mem::take(&mut self.adaptive);
         for class in classes.iter().filter(|class| !applied.contains(class)) {
             class.put(netlink, self.device)?;
         }
-        self.adaptive = classes.into();
+        self.adaptive = classes;
+        for (slice, ..) in queued {
+            if !self.slices.contains(&slice) {
+                self.bound(netlink, (class_of(slice), Lane::Bulk), plan)?;
+                self.slices.insert(slice);
+            }
+        }
         Ok(())
     }
 
-    /// What each lane's classes have sent, dropped and queued.
-    pub fn read(&mut self, netlink: &mut Netlink, now: Time) -> Result<PerLane<Stats>> {
+    /// What each lane's classes have sent, dropped and queued, and the slices' queued bytes.
+    pub fn read(
+        &mut self,
+        netlink: &mut Netlink,
+        now: Time,
+    ) -> Result<(PerLane<Stats>, BTreeMap<Slice, u64>)> {
         let classes = htb::classes(netlink, self.device)?;
         let stats = |class| {
             let found = classes.iter().find(|node| node.handle == handle(class));
@@ -160,8 +186,10 @@ impl HtbShaper {
             self.link_debt = (self.link_debt + charged).saturating_sub(now - then);
         }
 
-        Ok(PerLane::from_fn(|lane| {
-            let leaves = || LEAVES.iter().filter(|leaf| leaf.1 == lane).map(|leaf| stats(leaf.0));
+        let of_slices = || self.slices.iter().map(|&slice| (class_of(slice), Lane::Bulk));
+        let lanes = PerLane::from_fn(|lane| {
+            let all = || LEAVES.into_iter().chain(of_slices());
+            let leaves = || all().filter(|leaf| leaf.1 == lane).map(|leaf| stats(leaf.0));
             let sum = |field: fn(Stats) -> u64| leaves().map(field).sum::<u64>();
             Stats {
                 sent_bytes: sum(|leaf| leaf.sent_bytes),
@@ -169,8 +197,14 @@ impl HtbShaper {
                 backlog_packets: sum(|leaf| leaf.backlog_packets),
                 backlog_bytes: sum(|leaf| leaf.backlog_bytes),
             }
-        }))
+        });
+        let backlog = |&slice: &Slice| (slice, stats(class_of(slice)).backlog_bytes);
+        Ok((lanes, self.slices.iter().map(backlog).collect()))
     }
+}
+
+fn class_of(slice: Slice) -> id {
+    id(id::HTB_FIRST_SLICE.0 + slice.id() as u32 * id::HTB_CLASS_STEP.0)
 }
 
 /// Each ACK in the siding releases one least window.
@@ -189,12 +223,12 @@ fn bucket(rate: Rate, credit: Duration) -> Bucket {
 
 fn link_class(class: id, rate: Rate) -> Class {
     let rate = bucket(rate, LINK_CREDIT);
-    Class { id: handle(class), parent: ROOT_HANDLE, rate, ceil: rate, priority: 0 }
+    Class { id: handle(class), parent: ROOT_HANDLE, rate, ceil: rate, priority: 0, weight: 1 }
 }
 
 fn vip_class(class: id, parent: id, plan: &Plan) -> Class {
     let rate = bucket(plan.lanes.vip.ceiling.unwrap_or(Rate::MAX), CEILING_CREDIT);
-    Class { id: handle(class), parent: handle(parent), rate, ceil: rate, priority: 0 }
+    Class { id: handle(class), parent: handle(parent), rate, ceil: rate, priority: 0, weight: 1 }
 }
 
 /// `rank` is the lane whose place it takes when classes borrow.
@@ -205,5 +239,6 @@ fn lane_class(class: id, parent: id, lane: &LanePlan, rank: Lane) -> Class {
         rate: bucket(lane.guarantee, CEILING_CREDIT),
         ceil: bucket(lane.ceiling.unwrap_or(Rate::MAX), CEILING_CREDIT),
         priority: rank as u32,
+        weight: 1,
     }
 }

@@ -18,7 +18,7 @@ macro_rules! plain {
 }
 plain!(flow_key, flow, flow_event, shared, switches, plan, budget, meters);
 plain!(peer_key, scopes, port_key, rule_match, ruleset, name_state);
-plain!(owner_answer, server_name, off_switch);
+plain!(owner_answer, server_name, off_switch, slice, slice_meters);
 
 // Policy cannot see this file, so it has its own copies of these.
 const _: () = {
@@ -30,6 +30,10 @@ const _: () = {
     assert!(policy::MAX_SCOPE_DEPTH == limit::MAX_SCOPE_DEPTH.0 as usize);
     assert!(2 * policy::MAX_RULE_ENTRIES == limit::MAX_RULE_ENTRIES.0 as usize);
     assert!(2 * policy::MAX_TRUSTED_PEERS == limit::MAX_TRUSTED_PEERS.0 as usize);
+    assert!(2 * policy::MAX_TIER_PEERS == limit::MAX_TIER_PEERS.0 as usize - 2);
+    assert!(policy::MAX_TIERS == limit::MAX_TIERS.0 as usize);
+    assert!(policy::MAX_JOBS == limit::MAX_JOBS.0 as usize);
+    assert!(crate::control::context::MAX_PATHS == limit::MAX_PATHS.0 as usize);
     assert!(policy::MAX_SELECTORS == limit::MAX_SELECTORS.0 as usize);
     assert!(policy::MAX_SIGNATURES == limit::MAX_SIGNATURES.0 as usize);
     assert!(policy::OPENING_BYTES == limit::OPENING_BYTES.0 as usize);

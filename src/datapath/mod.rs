@@ -19,6 +19,7 @@ mod ruleset;
 mod sampler;
 mod schedule;
 mod shaper;
+mod slices;
 mod sys;
 mod tables;
 
@@ -28,10 +29,11 @@ pub use flow::{Cause, Collective, Evidence, Flow, FlowId, JobTie, Tunnel, Volume
 pub use flows::{FlowCounts, FlowEvents, FlowTable, News, OwnerAnswer};
 pub use meters::{Counters, LaneTotals, Totals};
 pub use off_switch::OffSwitch;
-pub use port::{Installer, Port, PortInfo, PortOptions};
+pub use port::{Installer, Orders, Port, PortInfo, PortOptions};
 pub use programs::{Hook, KERNEL_BTF, LoadOptions, Programs};
 pub use rules::RuleMaps;
 pub use schedule::{LEASE, Schedules};
 pub use shaper::{Qdiscs, ShaperKind};
+pub use slices::Slices;
 pub use sys::{ProgramInfo, Skb, TestRun, attach_tcx, attach_xdp, tcx_programs, test_run};
 pub use tables::Tables;

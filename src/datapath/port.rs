@@ -15,6 +15,7 @@ use super::{
     Features, Hook, IngressHook, LoadOptions, Programs, Qdiscs, ShaperKind, Tables, TcHookKind,
     Totals, edt, neighbours, shaper, sys,
 };
+use crate::control::context::{Detail, Slice, SlicePlan};
 use crate::control::{Plan, Sample, Time};
 use crate::host::qdisc;
 use crate::host::{Change, Device, Journal, Netlink, bpffs, wall_offset_nanos};
@@ -57,14 +58,28 @@ pub struct Installer {
     pub tables: Option<Tables>,
 }
 
+/// All that a port is told at one tick.
+#[derive(Clone, Debug, Default)]
+pub struct Orders {
+    pub link: PerDirection<Plan>,
+    /// For each path after the link.
+    pub uplinks: Vec<PerDirection<Plan>>,
+    pub slices: Vec<(Slice, PerDirection<SlicePlan>)>,
+}
+
+impl From<&PerDirection<Plan>> for Orders {
+    fn from(link: &PerDirection<Plan>) -> Self {
+        Self { link: link.clone(), ..Self::default() }
+    }
+}
+
 pub struct Port {
     pub info: PortInfo,
     device: Device,
     programs: Programs,
     links: Links,
     htb: Option<HtbShaper>,
-    /// The egress plan in force.
-    plan: Plan,
+    in_force: Orders,
     sampler: Sampler,
 }
 
@@ -131,7 +146,7 @@ impl Port {
             programs,
             links,
             htb: None,
-            plan: Plan::default(),
+            in_force: Orders::default(),
         })
     }
 
@@ -146,8 +161,8 @@ impl Port {
         neighbours::detach_copies(&self.device, &self.links.adopted_programs())?;
         self.install_shaper(netlink, journal, fallback)?;
         self.programs.schedules.set_fallback(fallback, fallback.egress.link_rate);
-        self.apply(netlink, fallback, now)?;
-        self.sample(netlink, now)?;
+        self.apply(netlink, fallback.into(), now)?;
+        self.sample(netlink, &[], now)?;
 
         let refusal = self.links.attach_xdp(&self.programs, self.info.ingress_hook)?.err();
         if let Some(error) = &refusal {
@@ -214,29 +229,43 @@ impl Port {
         &self.sampler.totals
     }
 
-    pub fn sample(&mut self, netlink: &mut Netlink, now: Time) -> Result<PerDirection<Sample>> {
-        let classes = self.htb.as_mut().map(|htb| htb.read(netlink, now)).transpose()?;
-        self.sampler.mtu = self.device.mtu;
-        self.sampler.sample(&self.programs, classes.as_ref(), &self.plan, now)
-    }
-
-    /// Renews the lease only if the whole plan is in force.
-    pub fn apply(
+    pub fn sample(
         &mut self,
         netlink: &mut Netlink,
-        plan: &PerDirection<Plan>,
+        slices: &[Slice],
         now: Time,
-    ) -> Result<()> {
+    ) -> Result<(PerDirection<Sample>, PerDirection<Detail>)> {
+        let (classes, backlogs) =
+            self.htb.as_mut().map(|htb| htb.read(netlink, now)).transpose()?.unzip();
+        let (sampler, plan) = (&mut self.sampler, &self.in_force.link.egress);
+        sampler.mtu = self.device.mtu;
+        Ok((
+            sampler.sample(&self.programs, classes.as_ref(), plan, now)?,
+            sampler.detail(
+                &mut self.programs,
+                slices,
+                &backlogs.unwrap_or_default(),
+                &self.in_force,
+            )?,
+        ))
+    }
+
+    /// Renews the leases only if all is in force. The slices come last, since they name the rest.
+    pub fn apply(&mut self, netlink: &mut Netlink, orders: Orders, now: Time) -> Result<()> {
         if let Some(htb) = &mut self.htb {
-            htb.apply(netlink, plan)?;
+            htb.apply(netlink, &orders)?;
         }
-        self.programs.schedules.publish(
-            plan,
-            now,
-            wall_offset_nanos(),
-            &self.sampler.measured_queues,
-        );
-        self.plan.clone_from(&plan.egress);
+        let (Programs { schedules, slices, .. }, wall_offset) =
+            (&self.programs, wall_offset_nanos());
+        schedules.publish(&orders.link, now, wall_offset, &self.sampler.measured_queues);
+        for (path, plans) in (1..).zip(&orders.uplinks) {
+            schedules.publish_uplink(path, plans, now, wall_offset);
+        }
+        for (slice, plans) in &orders.slices {
+            let queue = self.sampler.slice_queues.get(slice).copied().unwrap_or_default();
+            slices.publish(*slice, PerDirection::from_fn(|way| &plans[way]), queue, now);
+        }
+        self.in_force = orders;
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use super::intf::{self, switches};
 use super::mapped::MappedArray;
 use super::meters::Meters;
 use super::sys::{ProgramInfo, program_info};
-use super::{Features, Schedules, ShaperKind, Tables, Totals};
+use super::{Features, Schedules, ShaperKind, Slices, Tables, Totals};
 use crate::control::Time;
 use crate::failure::Kind;
 use crate::host::cgroup;
@@ -72,6 +72,7 @@ pub struct Programs {
     switches: MappedArray<switches>,
     meters: Meters,
     pub schedules: Schedules,
+    pub slices: Slices,
 }
 
 impl Programs {
@@ -125,6 +126,10 @@ impl Programs {
             schedules: Schedules::new(
                 MappedArray::new(&maps.plans)?,
                 MappedArray::new(&maps.budgets)?,
+            ),
+            slices: Slices::new(
+                MappedArray::new(&maps.slices)?,
+                MapHandle::try_from(&maps.slice_meters)?,
             ),
         };
         Ok((kept, Tables::of(loaded)?))

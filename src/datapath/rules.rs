@@ -86,10 +86,16 @@ impl RuleMaps {
             .peers
             .iter()
             .map(|(&net, ids)| ((peer_table::PEERS_OF_RULES.0 + bank, net), ids.clone()));
+        let tiers = &classifier.placement.tiers;
+        let beyond = (tiers.beyond > 0).then_some((Ipv6Net::default(), tiers.beyond));
+        let tiers =
+            beyond.into_iter().chain(tiers.peers.iter().map(|(&net, &tier)| (mapped(net), tier)));
+        let tiers = tiers
+            .map(|(net, tier)| ((peer_table::PEERS_IN_TIERS.0 + bank, net), vec![tier.into()]));
         bring_in_line(
             &self.peers,
             &mut written.peers,
-            scoped.chain(trusted).collect(),
+            scoped.chain(trusted).chain(tiers).collect(),
             peer_entry,
         )?;
 

@@ -14,11 +14,13 @@ pub(super) struct Rulesets {
 impl Rulesets {
     /// No program may be reading this bank.
     pub fn write(&self, bank: usize, classifier: &Classifier) {
-        let Classifier { rules, stacks, trust } = classifier;
+        let Classifier { rules, stacks, trust, placement } = classifier;
         let mut set = intf::ruleset {
             rule_count: rules.rules.len() as u32,
             selector_count: rules.selectors.len() as u8,
-            rules_name_owners: rules.rules.iter().any(Rule::names_owner).into(),
+            rules_name_owners: (rules.rules.iter().any(Rule::names_owner)
+                || placement.names_owners())
+            .into(),
             trust_names_owners: trust.names_owners().into(),
             trust_names_peers: (!trust.peer.is_empty()).into(),
             ..Default::default()

@@ -1,10 +1,12 @@
 //! Turns the kernel's running totals into what the controller is told at each tick.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{LaneTotals, Programs, Totals};
+use super::{LaneTotals, Orders, Programs, Totals};
+use crate::control::context::{Detail, Slice, SlicePlan, SliceSample};
 use crate::control::{FabricSample, LaneSample, Plan, Sample, Time};
 use crate::host::qdisc::Stats;
 use crate::policy::{Direction, Lane, PerDirection, PerLane, Rate};
@@ -20,6 +22,7 @@ pub struct Sampler {
     pub totals: Totals,
     /// Under HTB, each egress lane's backlog as a delay.
     pub measured_queues: PerLane<Duration>,
+    pub slice_queues: BTreeMap<Slice, Duration>,
     last_sent: PerLane<Time>,
     /// As HTB last gave them, and since we started. It may have been adopted, or made anew.
     classes: Option<(Time, PerLane<Stats>)>,
@@ -85,14 +88,51 @@ impl Sampler {
         Ok(samples)
     }
 
-    fn fabric(&self, direction: Direction, lanes: &PerLane<LaneTotals>) -> FabricSample {
-        let sum = |field: fn(&LaneTotals) -> u64| lanes.values().map(field).sum::<u64>();
-        let acked = sum(|lane| lane.acked_bytes);
+    /// `backlogs` are those of the slices' own classes, and `plans` what is in force for them.
+    pub fn detail(
+        &mut self,
+        programs: &mut Programs,
+        slices: &[Slice],
+        backlogs: &BTreeMap<Slice, u64>,
+        plans: &Orders,
+    ) -> Result<PerDirection<Detail>> {
+        let queue = |(slice, plan): &(Slice, PerDirection<SlicePlan>)| {
+            let rate =
+                [plan.egress.ceiling, plans.link.egress.link_rate].into_iter().flatten().min();
+            Some((*slice, rate.unwrap_or(Rate::MAX).time_for(*backlogs.get(slice)?)))
+        };
+        self.slice_queues = plans.slices.iter().filter_map(queue).collect();
+
+        let samples = programs.slices.sample(slices)?;
+        let complete = |way, (slice, both): &(Slice, PerDirection<SliceSample>)| {
+            let mut sample: SliceSample = both[way];
+            let delivered = &mut sample.fabric.delivered_bytes;
+            if way == Direction::Egress {
+                *delivered = self.with_headers(*delivered);
+                sample.queue = self.slice_queues.get(slice).copied().unwrap_or_default();
+            } else {
+                *delivered = sample.bytes.values().sum();
+            }
+            (*slice, sample)
+        };
+        Ok(PerDirection::from_fn(|way| Detail {
+            slices: samples.iter().map(|sample| complete(way, sample)).collect(),
+            bursts: std::array::from_fn(|path| programs.schedules.latest_burst_on(path, way)),
+            ..Detail::default()
+        }))
+    }
+
+    fn with_headers(&self, payload_bytes: u64) -> u64 {
         let segment_bytes =
             (u64::from(self.mtu) + ETHERNET_BYTES).saturating_sub(HEADER_BYTES).max(1);
+        payload_bytes + payload_bytes * HEADER_BYTES / segment_bytes
+    }
+
+    fn fabric(&self, direction: Direction, lanes: &PerLane<LaneTotals>) -> FabricSample {
+        let sum = |field: fn(&LaneTotals) -> u64| lanes.values().map(field).sum::<u64>();
         FabricSample {
             delivered_bytes: match direction {
-                Direction::Egress => acked + acked * HEADER_BYTES / segment_bytes,
+                Direction::Egress => self.with_headers(sum(|lane| lane.acked_bytes)),
                 Direction::Ingress => sum(|lane| lane.bytes),
             },
             round_trips: sum(|lane| lane.round_trips),

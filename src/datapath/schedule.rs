@@ -44,16 +44,42 @@ impl Schedules {
         wall_offset_ns: u64,
         queues: &PerLane<Duration>,
     ) {
-        let lease_end_ns = (now + LEASE).nanos();
         for direction in Direction::ALL {
-            let mut schedules = schedules(&plans[direction]);
-            for lane in Lane::ALL.into_iter().filter(|_| direction == Direction::Egress) {
-                schedules[lane as usize].measured_queue_ns = nanos(queues[lane]);
-            }
-            for (budget, schedule) in schedules.into_iter().enumerate() {
-                let schedule = intf::schedule { lease_end_ns, wall_offset_ns, ..schedule };
-                self.swap(index(direction, budget), schedule);
-            }
+            let queues = Some(*queues).filter(|_| direction == Direction::Egress);
+            let (plan, way) = (&plans[direction], way(0, direction));
+            self.publish_way(way, plan, now, wall_offset_ns, queues.unwrap_or_default());
+        }
+    }
+
+    /// `path` counts from 1.
+    pub fn publish_uplink(
+        &self,
+        path: usize,
+        plans: &PerDirection<Plan>,
+        now: Time,
+        wall_offset_ns: u64,
+    ) {
+        for direction in Direction::ALL {
+            let way = way(path, direction);
+            self.publish_way(way, &plans[direction], now, wall_offset_ns, PerLane::default());
+        }
+    }
+
+    fn publish_way(
+        &self,
+        way: usize,
+        plan: &Plan,
+        now: Time,
+        wall_offset_ns: u64,
+        queues: PerLane<Duration>,
+    ) {
+        let (lease_end_ns, mut schedules) = ((now + LEASE).nanos(), schedules(plan));
+        for lane in Lane::ALL {
+            schedules[lane as usize].measured_queue_ns = nanos(queues[lane]);
+        }
+        for (budget, schedule) in schedules.into_iter().enumerate() {
+            let schedule = intf::schedule { lease_end_ns, wall_offset_ns, ..schedule };
+            self.swap(way * PER_DIRECTION + budget, schedule);
         }
     }
 
@@ -86,7 +112,11 @@ impl Schedules {
     }
 
     pub fn latest_burst(&self, direction: Direction) -> Option<Burst> {
-        latest_burst(&self.budgets.read(index(direction, LINK)))
+        self.latest_burst_on(0, direction)
+    }
+
+    pub fn latest_burst_on(&self, path: usize, direction: Direction) -> Option<Burst> {
+        latest_burst(&self.budgets.read(way(path, direction) * PER_DIRECTION + LINK))
     }
 
     /// Until when stamped packets of this lane may be waiting.
@@ -96,6 +126,11 @@ impl Schedules {
     }
 }
 
+fn way(path: usize, direction: Direction) -> usize {
+    path * Direction::ALL.len() + direction as usize
+}
+
+/// On the node's own link.
 fn index(direction: Direction, budget: usize) -> usize {
     direction as usize * PER_DIRECTION + budget
 }
@@ -117,7 +152,7 @@ fn nanos(span: Duration) -> u64 {
     span.as_nanos() as u64
 }
 
-fn cost(rate: Option<Rate>) -> u64 {
+pub(super) fn cost(rate: Option<Rate>) -> u64 {
     let bit_second = 8_000_000_000 << limit::COST_SHIFT.0;
     let bps = rate.filter(|&rate| rate != Rate::ZERO).map(|rate| rate.max(Rate::MIN).bps());
     bps.map_or(0, |bps| (bit_second + bps / 2) / bps)

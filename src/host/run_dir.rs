@@ -1,4 +1,4 @@
-//! The folder that holds one daemon's socket, journal and live rules.
+//! The folder that holds one daemon's sockets, journal, live rules and jobs.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
@@ -42,6 +42,10 @@ impl RunDir {
         self.path.join("rules.json")
     }
 
+    pub fn jobs(&self) -> PathBuf {
+        self.path.join("jobs.json")
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -50,8 +54,16 @@ impl RunDir {
         self.path.join("bpf")
     }
 
-    /// By way of the descriptor, because a socket's path may be only 107 bytes long.
     pub fn socket(&self) -> PathBuf {
-        format!("/proc/self/fd/{}/control.sock", self.folder.as_raw_fd()).into()
+        self.short("control.sock")
+    }
+
+    pub fn hint_socket(&self) -> PathBuf {
+        self.short("hints.sock")
+    }
+
+    /// By way of the descriptor, because a socket's path may be only 107 bytes long.
+    fn short(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.folder.as_raw_fd()).into()
     }
 }

@@ -100,6 +100,7 @@ pub fn tell(
             rule: rule.map(|index| (index, rules[index].lane)),
             is_trusted: classifier.trust.allows(found.owner.as_ref()),
             job_tie: found.job_tie,
+            job: classifier.placement.jobs.slot_of(found.owner.as_ref()),
             is_final: found.is_final,
         };
         table.update(flow, generation, Some(answer))?;

@@ -1,12 +1,14 @@
 //! All that decides a flow's lane. The kernel is given a whole one at a time.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::list::{OneOrMore, any_or_unset, one_or_more};
 use super::owner::{CgroupPattern, User};
 use super::rule::Peer;
-use super::{Owner, Rule, RuleTable, StackTable};
+use super::{JobScopes, Owner, Rule, RuleTable, StackTable, Tiers};
 
 pub const MAX_TRUSTED_PEERS: usize = 16_384;
 
@@ -15,11 +17,27 @@ pub struct Classifier {
     pub rules: RuleTable,
     pub stacks: StackTable,
     pub trust: Trust,
+    pub placement: Placement,
+}
+
+/// What puts a flow in a tier and in a job. The daemon works it out, and no config holds it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Placement {
+    pub tiers: Arc<Tiers>,
+    pub jobs: JobScopes,
+}
+
+impl Placement {
+    pub fn names_owners(&self) -> bool {
+        !self.jobs.0.is_empty()
+    }
 }
 
 impl Classifier {
     pub fn names_owners(&self) -> bool {
-        self.trust.names_owners() || self.rules.rules.iter().any(Rule::names_owner)
+        self.placement.names_owners()
+            || self.trust.names_owners()
+            || self.rules.rules.iter().any(Rule::names_owner)
     }
 }
 

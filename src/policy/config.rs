@@ -15,8 +15,8 @@ use super::list::{OneOrMore, Scalar, one_or_more};
 use super::topology::{PeerGroup, Place, TopologySettings};
 use super::{
     Access, Classifier, ConfigError, HistorySettings, LaneSettings, Lanes, MetricsAddress, PerLane,
-    Rate, RateSpec, Rule, RuleTable, ShaperChoice, Signature, StackTable, Topology, Trust,
-    Tunables, XdpChoice, fnv,
+    Policy, Rate, RateSpec, RdmaSettings, Rule, RuleTable, ShaperChoice, Signature, StackTable,
+    Topology, Trust, Tunables, XdpChoice, fnv,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -34,6 +34,8 @@ pub struct Config {
     pub metrics: Option<MetricsAddress>,
     pub history: HistorySettings,
     pub access: Access,
+    pub policies: Vec<Policy>,
+    pub rdma: RdmaSettings,
     pub topology: Option<Arc<Topology>>,
     /// Of the files' text, the topology's too, so that a history shows when it changed.
     pub hash: u32,
@@ -60,6 +62,9 @@ struct Document {
     rule: Vec<Spanned<Rule>>,
     #[schemars(with = "Vec<Signature>")]
     signature: Vec<Spanned<Signature>>,
+    #[schemars(with = "Vec<Policy>")]
+    policy: Vec<Spanned<Policy>>,
+    rdma: RdmaSettings,
     trust: Trust,
     tuning: Tunables,
     metrics: Option<MetricsAddress>,
@@ -83,13 +88,14 @@ fn link_rate<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Rate>, D::Err
 /// A table of a list, with the file and the offset that it came from.
 type Placed<'a, T> = (T, &'a Source, usize);
 
-/// The files so far. A later one wins: its keys replace, and its rules, signatures and groups
-/// come first.
+/// The files so far. A later one wins: its keys replace, and its rules, signatures,
+/// policies and groups come first.
 #[derive(Default)]
 struct Layers<'a> {
     keys: DeTable<'a>,
     rules: Vec<Placed<'a, Rule>>,
     signatures: Vec<Placed<'a, Signature>>,
+    policies: Vec<Placed<'a, Policy>>,
     groups: Vec<(PeerGroup, Place)>,
     origins: HashMap<String, (PathBuf, usize)>,
 }
@@ -112,6 +118,7 @@ impl<'a> Layers<'a> {
         let mut keys = root.into_inner();
         keys.remove("rule");
         keys.remove("signature");
+        keys.remove("policy");
         for (key, value) in &keys {
             let inner = value.get_ref().as_table().into_iter().flat_map(DeTable::keys);
             let inner =
@@ -122,18 +129,23 @@ impl<'a> Layers<'a> {
         }
         overlay(&mut self.keys, keys);
 
-        // A rule with no name is known by its number.
+        // A rule or a policy with no name is known by its number.
         let file = source
             .file
             .file_stem()
             .filter(|_| is_drop_in)
             .map(|stem| format!("@{}", stem.display()));
+        let numbered = |number: usize| format!("#{number}{}", file.as_deref().unwrap_or_default());
         let mut rules: Vec<_> = placed(document.rule, source).collect();
         for (number, (rule, _, offset)) in (1..).zip(&mut rules) {
             rule.check().map_err(|problem| source.error(*offset, problem))?;
-            rule.name
-                .get_or_insert_with(|| format!("#{number}{}", file.as_deref().unwrap_or_default()));
+            rule.name.get_or_insert_with(|| numbered(number));
         }
+        let mut policies: Vec<_> = placed(document.policy, source).collect();
+        for (number, (policy, ..)) in (1..).zip(&mut policies) {
+            policy.name.get_or_insert_with(|| numbered(number));
+        }
+        self.policies.splice(..0, policies);
         self.rules.splice(..0, rules);
         self.signatures.splice(..0, placed(document.signature, source));
         let mut line = source.line_counter();
@@ -190,23 +202,26 @@ impl Config {
                 rules: compile(layers.rules, RuleTable::compile)?,
                 stacks: compile(layers.signatures, StackTable::compile)?,
                 trust: document.trust,
+                ..Classifier::default()
             },
             tunables: document.tuning,
             metrics: document.metrics,
             history: document.history,
             access: document.access,
+            policies: compile(layers.policies, Policy::check_all)?,
+            rdma: document.rdma,
             topology: None,
             hash: sources.iter().fold(0, |hash, source| hash.rotate_left(1) ^ fnv(&source.text)),
             origins: layers.origins,
         };
-        config
-            .tunables
-            .check()
-            .map_err(|(key, problem)| config.error_at(&format!("tuning.{key}"), problem))?;
-        config
-            .history
-            .check()
-            .map_err(|(key, problem)| config.error_at(&format!("history.{key}"), problem))?;
+        for (table, checked) in [
+            ("tuning", config.tunables.check()),
+            ("history", config.history.check()),
+            ("rdma", config.rdma.check()),
+        ] {
+            checked
+                .map_err(|(key, problem)| config.error_at(&format!("{table}.{key}"), problem))?;
+        }
         config.classifier.trust.check().map_err(|problem| config.error_at("trust", problem))?;
         config.check_lanes(None)?;
 
@@ -350,6 +365,13 @@ peer = "10.20.0.0/16"
             ),
             ("[tuning]\necn = true\ntick = \"1h\"", "v.toml:3: tick is 3600s, but must be from"),
             ("[tuning]\nheadroom = nan", "v.toml:2: headroom is NaN"),
+            ("\n[[policy]]\nphase = 'loading'", "v.toml:2: this policy does nothing"),
+            ("[[policy]]\nphase = 'idle'", "v.toml:2: \"idle\" is not a phase"),
+            ("[[policy]]\ntier = 8\nlane = 'vip'", "v.toml:1: there is no tier 8"),
+            ("[[policy]]\ntier = 1\nweight = 2", "v.toml:1: a weight is a whole job's"),
+            ("[[policy]]\nweight = 0", "v.toml:2: \"0\" is not a weight"),
+            ("[[policy]]\nfloor = '9%'\nceiling = '5%'", "v.toml:1: the bulk floor (9%) is above"),
+            ("[rdma]\npriority = 8", "v.toml:2: priority is 8"),
             ("\n\nshaper = ", "v.toml:3: "),
         ] {
             let error = parse(text).unwrap_err();

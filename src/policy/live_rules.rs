@@ -52,6 +52,12 @@ impl LiveRules {
         }
         let rules = self.0.iter().map(|(rule, _)| rule).chain(&config.rules.rules);
         let rules = RuleTable::compile(rules.cloned().collect()).map_err(|(_, problem)| problem)?;
-        Ok(Classifier { rules, stacks: config.stacks.clone(), trust: config.trust.clone() })
+        let Classifier { stacks, trust, placement, .. } = config;
+        Ok(Classifier {
+            rules,
+            stacks: stacks.clone(),
+            trust: trust.clone(),
+            placement: placement.clone(),
+        })
     }
 }

@@ -4,6 +4,7 @@ mod classifier;
 mod config;
 mod config_error;
 mod config_files;
+mod context;
 mod editions;
 mod lane;
 mod limits;
@@ -14,6 +15,7 @@ mod name_automaton;
 mod operation;
 mod owner;
 mod rate;
+mod rdma;
 mod rule;
 mod rule_table;
 mod signature;
@@ -22,9 +24,10 @@ mod tags;
 mod topology;
 mod tunables;
 
-pub use classifier::{Classifier, MAX_TRUSTED_PEERS, Trust};
+pub use classifier::{Classifier, MAX_TRUSTED_PEERS, Placement, Trust};
 pub use config::Config;
 pub use config_error::ConfigError;
+pub use context::{Hint, JobScope, JobScopes, MAX_JOBS, Phase, Policy, Span, Weight};
 pub use editions::Editions;
 pub use lane::{Direction, Lane, PerDirection, PerLane};
 pub use limits::{LaneLimits, LaneSettings, Lanes};
@@ -32,8 +35,9 @@ pub use live_rules::LiveRules;
 pub use mode::{ShaperChoice, XdpChoice};
 pub use name_automaton::{MAX_NAME_STATES, NAME_SYMBOLS};
 pub use operation::{Access, Group, HistorySettings, MetricsAddress, Size};
-pub use owner::Owner;
+pub use owner::{Owner, User};
 pub use rate::{Rate, RateSpec};
+pub use rdma::RdmaSettings;
 pub use rule::{Peer, Protocol, Rule, Subject};
 pub use rule_table::{
     MAX_RULE_ENTRIES, MAX_SCOPE_DEPTH, MAX_SELECTORS, PortPrefix, RuleTable, mapped,

@@ -93,6 +93,8 @@ pub struct Access {
     pub read: Option<Group>,
     /// A group that may also change rules, reload and stop.
     pub change: Option<Group>,
+    /// A group that alone, with root, may give hints. Without it, every user may.
+    pub hint: Option<Group>,
 }
 
 super::deserialize_from_str!(MetricsAddress, "a port, or an address and a port");

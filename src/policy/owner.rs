@@ -29,7 +29,17 @@ pub struct User {
     given: String,
 }
 
+impl From<u32> for User {
+    fn from(uid: u32) -> Self {
+        Self { uid, given: uid.to_string() }
+    }
+}
+
 impl User {
+    pub fn uid(&self) -> u32 {
+        self.uid
+    }
+
     pub fn fits(&self, owner: &Owner) -> bool {
         self.uid == owner.uid
     }

@@ -43,6 +43,15 @@ impl Rate {
         Self((self.0 as f64 * factor).round() as u64)
     }
 
+    pub fn plus(self, more: Self) -> Self {
+        Self(self.0.saturating_add(more.0))
+    }
+
+    /// Zero if the other is more.
+    pub fn less(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
     pub fn share_of(self, whole: Self) -> f64 {
         self.0 as f64 / whole.0.max(1) as f64
     }

@@ -5,7 +5,6 @@ mod meter;
 mod odometer;
 mod priority;
 mod report;
-mod settings;
 mod statistics;
 mod sysfs;
 mod tap;
@@ -13,7 +12,7 @@ mod tap;
 mod tests;
 mod wiring;
 
+pub use crate::policy::RdmaSettings;
 pub use meter::Meter;
 pub use report::PortReport;
-pub use settings::RdmaSettings;
 pub use statistics::{Ethtool, StatisticsSource};

@@ -1,8 +1,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FlowEnds, LinkRate, Traffic, Verdict};
+use super::{CheckpointStatus, FlowEnds, LinkRate, TopologyStatus, Traffic, Verdict};
 use crate::control::Decision;
+use crate::control::context::{CheckpointState, Context, JobChange, SliceDecision};
 use crate::datapath::{Collective, PortInfo};
 use crate::policy::{Direction, Lane};
 
@@ -67,7 +68,37 @@ pub enum Event {
         lane: Lane,
         #[serde(flatten)]
         decision: Decision,
+        context: Context,
     },
+    /// For the bulk that crosses an uplink, which leads to `tier`.
+    PathDecision {
+        iface: String,
+        direction: Direction,
+        tier: u8,
+        #[serde(flatten)]
+        decision: Decision,
+        context: Context,
+    },
+    /// For one job's traffic to one tier. With no job, for the traffic that none has.
+    SliceDecision {
+        iface: String,
+        direction: Direction,
+        job: Option<String>,
+        tier: u8,
+        #[serde(flatten)]
+        decision: SliceDecision,
+    },
+    JobChanged {
+        change: JobChange,
+        job: String,
+    },
+    Checkpoint {
+        job: String,
+        state: CheckpointState,
+        #[serde(flatten)]
+        progress: CheckpointStatus,
+    },
+    TopologyChanged(TopologyStatus),
     LaneStats {
         iface: String,
         #[serde(flatten)]
@@ -130,6 +161,10 @@ pub enum Warning {
     UnmanagedDevice,
     HistoryFailed,
     RulesNotRestored,
+    JobsNotRestored,
+    NamesUnresolved,
+    NotInTopology,
+    RdmaUncounted,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]

@@ -18,6 +18,8 @@ pub fn steps(report: &FlowReport, flow: &Flow, editions: &Editions) -> Vec<Strin
         (!collectives.is_empty()).then(|| format!("The wire has named: {collectives}.")),
         volume(flow),
         owner(report),
+        report.job.as_ref().map(|job| format!("It is part of the job {job:?}.")),
+        (report.tier > 0).then(|| format!("Its peer is in tier {}.", report.tier)),
         (mark != 0 || dscp.0 != 0).then(|| format!("It carries mark {mark:#x} and DSCP {dscp}.")),
         tunnel,
     ];
@@ -25,6 +27,9 @@ pub fn steps(report: &FlowReport, flow: &Flow, editions: &Editions) -> Vec<Strin
 }
 
 fn rule(flow: &Flow, editions: &Editions) -> String {
+    if flow.cause() == Cause::Policy {
+        return format!("A policy for its job, phase or tier has moved it to {}.", flow.lane());
+    }
     let Cause::Rule { index, generation } = flow.cause() else { return "No rule matches.".into() };
     match editions.of(generation).and_then(|classifier| classifier.rules.rules.get(index)) {
         Some(rule) => {

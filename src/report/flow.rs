@@ -43,6 +43,11 @@ pub struct FlowReport {
     pub verdict: Verdict,
     pub collectives: Vec<String>,
     pub owner: Option<Owner>,
+    #[serde(default)]
+    pub job: Option<String>,
+    /// Its peer's. 0 with no topology.
+    #[serde(default)]
+    pub tier: u8,
     pub bytes: PerDirection<u64>,
     pub rate_bps: PerDirection<Rate>,
     pub closed: bool,
@@ -102,6 +107,7 @@ impl Verdict {
         let (reason, rule) = match flow.cause() {
             Cause::Default => ("default", None),
             Cause::Heavy => ("heavy", None),
+            Cause::Policy => ("policy", None),
             Cause::Rule { index, generation } => ("rule", rule_name(index, generation)),
             Cause::Stack => {
                 (stack.filter(|stack| stack.is_built_in).map_or("signature", |s| &s.name), None)
@@ -141,6 +147,8 @@ impl FlowReport {
             verdict,
             collectives: flow.collectives().map(Into::into).collect(),
             owner,
+            job: None,
+            tier: flow.tier(),
             bytes: flow.bytes,
             rate_bps: PerDirection::from_fn(|way| Rate::of(recent[way], span)),
             closed: flow.is_closed(),

@@ -8,8 +8,9 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
 use super::stats::LaneStats;
-use super::{DeviceStatus, Status};
+use super::{DeviceStatus, Fabric, PathStatus, Status};
 use crate::policy::{Direction, Lane, Rate};
+use crate::rdma::PortReport;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -62,6 +63,34 @@ impl Status {
         })
     }
 
+    fn of_paths(&self, value: fn(Fabric) -> Option<f64>) -> Series {
+        let one = |path: &PathStatus, way: Direction| {
+            let labels = vec![("direction", way.name().into()), ("tier", path.tier.to_string())];
+            Some((labels, value(path.fabric[way])?))
+        };
+        self.per_device(|device| {
+            device
+                .paths
+                .iter()
+                .flat_map(|path| Direction::ALL.map(|way| one(path, way)))
+                .flatten()
+                .collect()
+        })
+    }
+
+    /// `counts` gives what a port has sent, then what it has received.
+    fn of_rdma(&self, counts: fn(&PortReport) -> [Option<u64>; 2]) -> Series {
+        let both = |port: &PortReport| {
+            let labels = Direction::ALL
+                .map(|way| vec![("port", port.name.clone()), ("direction", way.name().into())]);
+            labels
+                .into_iter()
+                .zip(counts(port))
+                .filter_map(|(labels, count)| Some((labels, count? as f64)))
+        };
+        self.rdma.iter().flat_map(both).collect()
+    }
+
     #[rustfmt::skip]
     fn families(&self) -> Vec<(&'static str, MetricType, &'static str, Series)> {
         let one = |value: f64| vec![(Labels::new(), value)];
@@ -87,6 +116,15 @@ impl Status {
             ("delay_seconds", Gauge, "The mean delay that we add to a packet", self.of_lanes(out, |lane| lane.delay_ms / 1e3)),
             ("step_seconds", Gauge, "The job's step time", self.of_devices(|device| Some(device.traffic.job.step_ms? / 1e3))),
             ("forecast_confidence_ratio", Gauge, "How well like bursts fitted the forecast", self.of_devices(|device| Some(device.next_burst?.confidence))),
+            ("jobs", Gauge, "Jobs that hints have told of", one(self.jobs.len() as f64)),
+            ("unresolved_names", Gauge, "Names in the topology that have no address", self.topology.iter().flat_map(|topology| one(topology.unresolved as f64)).collect()),
+            ("path_capacity_bytes_per_second", Gauge, "What an uplink is thought to give", self.of_paths(|fabric| fabric.capacity_bps.map(bytes_per_second))),
+            ("path_queue_seconds", Gauge, "The queueing delay beyond an uplink, without ours", self.of_paths(|fabric| Some(fabric.queue_ms / 1e3))),
+            ("rdma_bytes", Counter, "An RDMA port's bytes", self.of_rdma(|port| [port.sent_bytes, port.received_bytes])),
+            ("rdma_packets", Counter, "An RDMA port's packets", self.of_rdma(|port| [port.sent_packets, port.received_packets])),
+            ("rdma_congestion_notifications", Counter, "An RDMA port's CNPs", self.of_rdma(|port| [port.cnps_sent, port.cnps_received])),
+            ("rdma_marked_packets", Counter, "RDMA packets that arrived marked with ECN", self.of_rdma(|port| [None, port.ecn_marked])),
+            ("rdma_pause_frames", Counter, "Pause frames on an RDMA port's link", self.of_rdma(|port| [port.pause_frames_sent, port.pause_frames_received])),
             ("bursts", Counter, "Vip bursts sent", self.of_devices(|device| Some(device.bursts as f64))),
             ("bytes", Counter, "Bytes on the wire", self.of_lanes(both, |lane| lane.bytes as f64)),
             ("packets", Counter, "Packets, with a GSO packet as one", self.of_lanes(both, |lane| lane.packets as f64)),

@@ -6,10 +6,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{LinkRate, RateSource, Traffic, plain};
+use super::{Fabric, JobStatus, LinkRate, PathStatus, RateSource, TopologyStatus, Traffic, plain};
 use crate::control::{Decision, Reason};
 use crate::datapath::{FlowCounts, PortInfo};
 use crate::policy::{Direction, Lane, PerDirection, PerLane, Rate};
+use crate::rdma::PortReport;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
@@ -25,6 +26,12 @@ pub struct Status {
     pub rules: usize,
     pub flows: FlowCounts,
     pub devices: Vec<DeviceStatus>,
+    #[serde(default)]
+    pub jobs: Vec<JobStatus>,
+    #[serde(default)]
+    pub topology: Option<TopologyStatus>,
+    #[serde(default)]
+    pub rdma: Vec<PortReport>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +53,8 @@ pub struct DeviceStatus {
     pub bursts: u64,
     /// Of the bulk lane.
     pub decisions: PerDirection<Option<Decision>>,
+    #[serde(default)]
+    pub paths: Vec<PathStatus>,
     #[serde(flatten)]
     pub traffic: Traffic,
 }
@@ -70,6 +79,9 @@ impl fmt::Display for Status {
         let paused = if self.paused { ", PAUSED" } else { "" };
         writeln!(f, "viplane {}, pid {}, up {uptime}{paused}", self.version, self.pid)?;
         writeln!(f, "rules: {}; flows: {vip} vip, {standard} standard, {bulk} bulk", self.rules)?;
+        self.topology.iter().try_for_each(|topology| writeln!(f, "{topology}"))?;
+        self.jobs.iter().try_for_each(|job| writeln!(f, "{job}"))?;
+        self.rdma.iter().try_for_each(|port| writeln!(f, "RDMA {port}"))?;
         self.devices.iter().try_for_each(|device| write!(f, "\n{device}"))
     }
 }
@@ -118,15 +130,9 @@ impl fmt::Display for DeviceStatus {
             ])?;
         }
 
-        for (direction, way) in [(Direction::Egress, "out"), (Direction::Ingress, "in")] {
-            let fabric = self.traffic.fabric[direction];
-            let (capacity, queue) = (or_dash(fabric.capacity_bps), fabric.queue_ms);
-            write!(f, "  {way}: capacity {capacity}, fabric queue {queue:.1} ms")?;
-            if let Some(Decision { rate, reason }) = self.decisions[direction] {
-                let rate = rate.map_or("no limit".into(), |rate| rate.to_string());
-                write!(f, "; bulk has {rate}: {}", in_words(reason))?;
-            }
-            writeln!(f)?;
+        write_ways(f, "", self.traffic.fabric, self.decisions)?;
+        for path in &self.paths {
+            write_ways(f, &format!("uplink to tier {}, ", path.tier), path.fabric, path.decisions)?;
         }
         write!(f, "  bursts sent: {}", self.bursts)?;
         if let Some(step_ms) = self.traffic.job.step_ms {
@@ -144,6 +150,25 @@ impl fmt::Display for DeviceStatus {
     }
 }
 
+fn write_ways(
+    f: &mut fmt::Formatter<'_>,
+    path: &str,
+    fabric: PerDirection<Fabric>,
+    decisions: PerDirection<Option<Decision>>,
+) -> fmt::Result {
+    for (direction, way) in [(Direction::Egress, "out"), (Direction::Ingress, "in")] {
+        let (capacity, queue) =
+            (or_dash(fabric[direction].capacity_bps), fabric[direction].queue_ms);
+        write!(f, "  {path}{way}: capacity {capacity}, fabric queue {queue:.1} ms")?;
+        if let Some(Decision { rate, reason }) = decisions[direction] {
+            let rate = rate.map_or("no limit".into(), |rate| rate.to_string());
+            write!(f, "; bulk has {rate}: {}", in_words(reason))?;
+        }
+        writeln!(f)?;
+    }
+    Ok(())
+}
+
 fn in_words(reason: Reason) -> &'static str {
     match reason {
         Reason::NothingToProtect => "there is no job to protect",
@@ -154,5 +179,7 @@ fn in_words(reason: Reason) -> &'static str {
         Reason::Forecast => "a burst is about to begin",
         Reason::Congestion => "the fabric is queueing",
         Reason::Floor => "its floor is due",
+        Reason::OtherPath => "the job's bursts wait for a thinner uplink",
+        Reason::Rdma => "RDMA is using the port",
     }
 }

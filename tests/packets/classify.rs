@@ -142,7 +142,7 @@ fn a_heavy_flow_whose_handshake_is_gone_waits_for_word_of_its_owner() {
         else {
             panic!("it did not ask once");
         };
-        let answer = OwnerAnswer { job_tie, is_trusted: true, is_final: true, rule: None };
+        let answer = OwnerAnswer { job_tie, is_trusted: true, job: 0, is_final: true, rule: None };
         rig.tables.flows().unwrap().update(&flow, flow.generation(), Some(answer)).unwrap();
         assert_eq!(rig.lane_at(Hook::Egress, &frame), lane, "{job_tie:?}");
 

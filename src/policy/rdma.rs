@@ -5,7 +5,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::policy::list::{OneOrMore, one_or_more};
+use super::list::{OneOrMore, one_or_more};
+use super::tunables::{duration, within};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -31,32 +32,8 @@ impl Default for RdmaSettings {
 impl RdmaSettings {
     /// An error gives the key and what is wrong with it.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
-        if let Some(priority) = self.priority.iter().find(|&&priority| priority > 7) {
-            return Err(("priority", format!("priority is {priority}, but must be from 0 to 7")));
-        }
-        let interval = self.interval;
-        if !(Duration::from_millis(1)..=Duration::from_secs(1)).contains(&interval) {
-            let wrong = format!("interval is {interval:?}, but must be from 1ms to 1s");
-            return Err(("interval", wrong));
-        }
-        Ok(())
-    }
-}
-
-mod duration {
-    use std::time::Duration;
-
-    use serde::{Deserializer, Serializer};
-
-    use crate::policy::list::Scalar;
-
-    pub fn serialize<S: Serializer>(value: &Duration, output: S) -> Result<S::Ok, S::Error> {
-        output.collect_str(&humantime::format_duration(*value))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-        let visitor = Scalar::<humantime::Duration>::expecting("a duration such as \"10ms\"");
-        input.deserialize_any(visitor).map(Into::into)
+        self.priority.iter().try_for_each(|&priority| within("priority", priority, 0..=7))?;
+        within("interval", self.interval, Duration::from_millis(1)..=Duration::from_secs(1))
     }
 }
 
