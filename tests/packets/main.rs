@@ -7,6 +7,7 @@ mod openings;
 mod rig;
 mod scale;
 mod shape;
+mod slices;
 mod table;
 mod windows;
 mod wire;

@@ -8,7 +8,9 @@ use viplane::control::{Controller, Plan, Sample, Settings, Time};
 use viplane::datapath::{
     Flow, Hook, LoadOptions, Programs, RuleMaps, ShaperKind, Skb, Tables, Totals, test_run,
 };
-use viplane::policy::{Config, Direction, Editions, Lane, PerDirection, PerLane, Rate};
+use viplane::policy::{
+    Classifier, Config, Direction, Editions, Lane, PerDirection, PerLane, Placement, Rate,
+};
 use viplane::report::Verdict;
 
 use crate::frame::Frame;
@@ -128,6 +130,13 @@ impl Rig {
             ..controllers[way].step(&sample).plan
         });
         self.advance(Duration::ZERO);
+    }
+
+    pub fn place(&mut self, placement: Placement) {
+        let classifier = Classifier { placement, ..self.editions.latest().1.clone() };
+        let rules = &mut self.loaded.as_mut().unwrap().rules;
+        self.editions.add(rules.next_generation(), classifier.clone().into());
+        rules.install(&classifier).unwrap();
     }
 
     pub fn advance(&mut self, span: Duration) {

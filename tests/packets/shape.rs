@@ -8,11 +8,12 @@ use viplane::policy::Rate;
 use crate::frame::{ACK, CE, ECE, ECT, Frame, SYN, gloo_notice};
 use crate::rig::{LINK, MS, Rig, TC_DROP, TC_NEXT};
 
-const RULES: &str = "[[rule]]\nlane = 'bulk'\nport = 2049\n[[rule]]\nlane = 'vip'\nport = 5000\n";
+pub const RULES: &str =
+    "[[rule]]\nlane = 'bulk'\nport = 2049\n[[rule]]\nlane = 'vip'\nport = 5000\n";
 /// Takes half a millisecond of the link.
-const GSO_BYTES: u32 = 62_500;
+pub const GSO_BYTES: u32 = 62_500;
 
-fn data(peer: &str) -> Frame {
+pub fn data(peer: &str) -> Frame {
     Frame::to(peer).carrying(vec![1; 1400])
 }
 
@@ -35,7 +36,7 @@ fn burst(rig: &Rig, milliseconds: u32) {
     }
 }
 
-fn assert_near(actual: Duration, expected: Duration) {
+pub fn assert_near(actual: Duration, expected: Duration) {
     assert!(actual.abs_diff(expected) <= expected / 200, "{actual:?} is not {expected:?}");
 }
 

@@ -2,8 +2,10 @@
 //! and the commands that only read files.
 
 mod any_input;
+mod director;
 mod files;
 mod fuzz;
+mod hints;
 mod history;
 mod link;
 mod simulator;

@@ -7,6 +7,7 @@ mod context;
 mod devices;
 #[path = "../packets/frame.rs"]
 mod frame;
+mod hints;
 mod in_guest;
 mod life;
 mod links_in_guest;
@@ -18,6 +19,7 @@ mod rig;
 #[path = "../packets/table.rs"]
 mod table;
 mod this_machine;
+mod topology;
 mod traffic;
 #[path = "../packets/wire.rs"]
 mod wire;

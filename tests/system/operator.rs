@@ -51,11 +51,16 @@ fn fits_schema(subject: &str, instances: &[Value]) -> bool {
 #[test]
 fn real_output_and_the_manuals_configs_fit_the_schemas() {
     let rig = Rig::new();
-    let mut daemon =
-        rig.start(BULK_RULE, &["--iface", "e0", "--iface", "late*", "--stats-interval", "200ms"]);
+    let rack = "[topology]\nuplinks = { 1 = '30mbit' }\n[[topology.group]]\nname = 'rack'\npeer = '10.77.1.0/24'";
+    let mut daemon = rig.start(
+        &format!("{BULK_RULE}{rack}"),
+        &["--iface", "e0", "--iface", "late*", "--stats-interval", "200ms"],
+    );
     let _checkpoint = rig.checkpoint();
     rig.run("ip link add late0 type veth peer name other\ntc qdisc del dev e0 root");
-    for command in ["reload", "rule add --lane vip --port 9", "pause --state-dir ."] {
+    for command in
+        ["reload", "rule add --lane vip --port 9", "hint checkpoint", "pause --state-dir ."]
+    {
         rig.command(&daemon, command);
     }
     daemon.wait_for(|event| event["type"] == "device_added").unwrap();
@@ -82,7 +87,13 @@ fn real_output_and_the_manuals_configs_fit_the_schemas() {
     wrong["pid"] = "one".into();
     assert!(!fits_schema("events", &[wrong]));
 
-    let examples = include_str!("../../docs/config.md").split("```toml\n").skip(1);
+    let manuals = [
+        include_str!("../../docs/config.md"),
+        include_str!("../../docs/hints.md"),
+        include_str!("../../docs/rdma.md"),
+        include_str!("../../docs/topology.md"),
+    ];
+    let examples = manuals.iter().flat_map(|manual| manual.split("```toml\n").skip(1));
     let configs: Vec<Value> = examples
         .map(|example| toml::from_str(example.split("```").next().unwrap()).unwrap())
         .collect();
@@ -328,6 +339,54 @@ fn beside_rdma(iface: &str, command: &str) -> String {
     format!(
         "exec unshare --mount sh -ec 'mount -t tmpfs none /sys/class; {fixture}; exec {command}'"
     )
+}
+
+#[test]
+fn bulk_yields_to_an_rdma_ports_counters_only_where_the_operator_asks() {
+    let (rig, folder) = (Rig::new(), tempfile::tempdir().unwrap());
+    let file = |name: &str| folder.path().join(name);
+    let fixture = "P=/sys/class/infiniband/mlx5_0; mount -t tmpfs none /sys/class
+        mkdir -p $P/ports/1/gid_attrs/ndevs $P/device /sys/class/mlx5_core; ln -s /sys/class/mlx5_core $P/device/driver
+        ln -s $PWD $P/ports/1/counters; cd $P/ports/1
+        echo 4: ACTIVE >state; echo Ethernet >link_layer; echo e0 >gid_attrs/ndevs/0; cd counters
+        exec $0 run --iface e0 --link-rate 40mbit --config viplane.toml --run-dir . --state-dir .";
+    let count = |words: u128| {
+        fs::write(file("next"), words.to_string()).unwrap();
+        fs::rename(file("next"), file("port_xmit_data")).unwrap();
+    };
+    count(0);
+    fs::write(file("port_rcv_data"), "0").unwrap();
+    fs::write(file("viplane.toml"), BULK_RULE).unwrap();
+    let mut run = rig.node.netns.command("unshare");
+    run.args(["--mount", "sh", "-ec", fixture, VIPLANE]).current_dir(&folder);
+    let daemon = Process::start(&mut run).unwrap().stopped_gently();
+    daemon.wait_for("\"ready\"").unwrap();
+
+    let (checkpoint, started) = (rig.checkpoint(), std::time::Instant::now());
+    let status = || {
+        // As fast as the link.
+        count(started.elapsed().as_micros() * 5 / 4);
+        viplane::daemon::socket::ask(folder.path(), &viplane::daemon::socket::Request::Status)
+            .unwrap()
+    };
+    let decision = || status()["devices"][0]["decisions"]["egress"].clone();
+    eventually("the port is reported", || {
+        assert_ne!(decision()["reason"], "rdma");
+        status()["rdma"][0]["sent_bytes"].as_u64() > Some(5_000_000)
+    });
+    fs::write(
+        file("viplane.toml"),
+        format!("{BULK_RULE}[rdma]\nprotect = true\ninterval = '200ms'"),
+    )
+    .unwrap();
+    assert_eq!(rig.viplane(folder.path(), "reload --run-dir .").code, 0);
+    eventually("bulk is down to the floors", || {
+        let decision = decision();
+        decision["reason"] == "rdma" && decision["rate_bps"].as_u64() < Some(4_100_000)
+    });
+    daemon.wait_for(r#""source":"rdma""#).unwrap();
+    daemon.wait_for(r#""rate_bps":40000000"#).unwrap();
+    assert_flows(&checkpoint);
 }
 
 #[test]

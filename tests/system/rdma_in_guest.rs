@@ -101,7 +101,7 @@ fn report(meter: &mut Meter, name: &str) -> PortReport {
 #[test]
 fn soft_roce_is_reported_and_counted_once_as_vip() {
     let roce = SoftRoce::new();
-    let daemon = roce.start_daemon("");
+    let daemon = roce.start_daemon("[rdma]\nprotect = true");
     let (mut meter, managed) = (Meter::new(Path::new("/sys")), [ENDS[0].to_owned()]);
     let settings = RdmaSettings { protect: true, ..Default::default() };
     let before = report(&mut meter, "rxe_roce1/1");
@@ -119,6 +119,10 @@ fn soft_roce_is_reported_and_counted_once_as_vip() {
         let device = &daemon.status()["devices"][0];
         let vip_bytes = |way: &str| device[way]["vip"]["bytes"].as_u64().unwrap();
         vip_bytes("egress").min(vip_bytes("ingress")) >= MESSAGES * MESSAGE_BYTES
+    });
+    eventually("the daemon reports the port", || {
+        let port = &daemon.status()["rdma"][0];
+        port["is_software"] == true && port["sent_packets"].as_u64() >= Some(MESSAGES)
     });
 
     drop((daemon, roce));
