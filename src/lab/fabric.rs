@@ -17,7 +17,7 @@ use nix::sys::socket::{Shutdown, shutdown};
 
 use super::wiring::{Plug, cable};
 use super::{LinkMeter, Netns};
-use crate::policy::Rate;
+use crate::policy::{Direction, Rate};
 
 /// Every host's one device.
 pub const IFACE: &str = "e0";
@@ -49,6 +49,13 @@ pub struct Host {
     pub ipv6: IpAddr,
 }
 
+/// A host's own link, where that is a bottleneck too.
+pub struct OwnLink {
+    /// The host's end, then the router's, each with its device.
+    ends: [(Netns, String); 2],
+    rate: Rate,
+}
+
 pub struct Fabric {
     link: Link,
     routers: [Netns; 2],
@@ -73,13 +80,18 @@ fn new_netns() -> Result<Netns> {
     Ok(netns)
 }
 
+fn new_router() -> Result<Netns> {
+    let router = new_netns()?;
+    router.set_sysctl("ipv4/ip_forward", "1")?;
+    router.set_sysctl("ipv6/conf/all/forwarding", "1")?;
+    Ok(router)
+}
+
 impl Fabric {
     pub fn new(link: Link) -> Result<Self> {
-        let routers = [new_netns()?, new_netns()?];
+        let routers = [new_router()?, new_router()?];
         let plugs = cable([(&routers[0], UPLINK), (&routers[1], UPLINK)], 1)?;
-        for ((router, mut plug), end) in routers.iter().zip(plugs).zip([1, 2]) {
-            router.set_sysctl("ipv4/ip_forward", "1")?;
-            router.set_sysctl("ipv6/conf/all/forwarding", "1")?;
+        for (mut plug, end) in plugs.into_iter().zip([1, 2]) {
             for (own, other) in addresses(0, end).into_iter().zip(addresses(0, 3 - end)) {
                 plug.add_address(own)?;
                 plug.add_route(IpNet::new(own.addr(), FABRIC_PREFIX_BITS)?, other.addr(), None)?;
@@ -94,9 +106,35 @@ impl Fabric {
     }
 
     pub fn add_host_with_queues(&mut self, side: Side, queues: u32) -> Result<Host> {
+        self.add_host_to(&self.router(side).clone(), queues)
+    }
+
+    /// A host with a router of its own, and a second bottleneck between that and the side's.
+    pub fn add_host_behind_link(&mut self, side: Side, rate: Rate) -> Result<(Host, OwnLink)> {
+        let own_router = new_router()?;
+        let host = self.add_host_to(&own_router, 1)?;
+        self.subnets += 1;
+        let port = format!("port{}", self.subnets);
+        let ends = [(own_router, UPLINK.into()), (self.router(side).clone(), port)];
+        let [mut inner, mut outer] = cable(ends.each_ref().map(|(at, name)| (at, &**name)), 1)?;
+
+        let link = addresses(self.subnets, 2).into_iter().zip(addresses(self.subnets, 1));
+        for ((own, gateway), behind) in link.zip([host.address, host.ipv6]) {
+            inner.add_address(own)?;
+            outer.add_address(gateway)?;
+            inner.add_route(IpNet::new(own.addr(), FABRIC_PREFIX_BITS)?, gateway.addr(), None)?;
+            outer.add_route(behind.into(), own.addr(), None)?;
+        }
+        for mut plug in [inner, outer] {
+            plug.throttle(&Link { rate, ..self.link })?;
+        }
+        Ok((host, OwnLink { ends, rate }))
+    }
+
+    fn add_host_to(&mut self, router: &Netns, queues: u32) -> Result<Host> {
         self.subnets += 1;
         let (netns, port) = (new_netns()?, format!("port{}", self.subnets));
-        let [mut host, mut router] = cable([(&netns, IFACE), (self.router(side), &port)], queues)?;
+        let [mut host, mut router] = cable([(&netns, IFACE), (router, &port)], queues)?;
         let own = addresses(self.subnets, 2);
         for (own, gateway) in own.into_iter().zip(addresses(self.subnets, 1)) {
             router.add_address(gateway)?;
@@ -121,6 +159,14 @@ impl Fabric {
     /// Starts to count what crosses the bottleneck from this side.
     pub fn meter(&self, from: Side) -> Result<LinkMeter> {
         LinkMeter::start(self.router(from), UPLINK, self.link.rate)
+    }
+}
+
+impl OwnLink {
+    /// Starts to count what the host sends, for egress, or what it receives.
+    pub fn meter(&self, direction: Direction) -> Result<LinkMeter> {
+        let (router, device) = &self.ends[usize::from(direction == Direction::Ingress)];
+        LinkMeter::start(router, device, self.rate)
     }
 }
 

@@ -17,7 +17,7 @@ mod wiring;
 
 pub use collective::{Collective, Step};
 pub use daemon::Daemon;
-pub use fabric::{Fabric, Host, IFACE, Link, Side};
+pub use fabric::{Fabric, Host, IFACE, Link, OwnLink, Side};
 pub use netns::Netns;
 pub use requests::Requests;
 pub use scenario::{Scenario, Stage};

@@ -1,4 +1,5 @@
-//! A checkpoint or a dataset read: TCP streams that send as fast as they can until dropped.
+//! A checkpoint or a dataset read: TCP streams that send as fast as they can, until they are
+//! dropped or have sent their size.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -8,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::sys::socket::{setsockopt, sockopt};
 
 use super::Host;
@@ -29,13 +30,25 @@ impl Transfer {
 
     /// Each connection is its sending end, then its receiving end.
     pub fn over(connections: Vec<[TcpStream; 2]>) -> Result<Self> {
+        Self::of_shards(connections, u64::MAX)
+    }
+
+    /// Like `over`, but each connection ends after `shard_bytes`.
+    pub fn of_shards(connections: Vec<[TcpStream; 2]>, shard_bytes: u64) -> Result<Self> {
         let mut transfer = Self { ends: Vec::new(), threads: Vec::new(), received: Arc::default() };
         for [mut sender, mut receiver] in connections {
             transfer.ends.extend([sender.try_clone()?, receiver.try_clone()?]);
             let received = transfer.received.clone();
             transfer.threads.push(thread::spawn(move || {
-                let chunk = vec![0xc5; CHUNK_BYTES];
-                while sender.write_all(&chunk).is_ok() {}
+                let (chunk, mut left) = (vec![0xc5; CHUNK_BYTES], shard_bytes);
+                while left > 0 {
+                    let bytes = left.min(CHUNK_BYTES as u64);
+                    if sender.write_all(&chunk[..bytes as usize]).is_err() {
+                        return;
+                    }
+                    left -= bytes;
+                }
+                let _ = sender.shutdown(Shutdown::Write);
             }));
             transfer.threads.push(thread::spawn(move || {
                 let mut chunk = vec![0; CHUNK_BYTES];
@@ -49,6 +62,14 @@ impl Transfer {
 
     pub fn received_bytes(&self) -> u64 {
         self.received.load(Relaxed)
+    }
+
+    /// Waits for the end of every shard, which must come to `bytes` in all.
+    pub fn finish(mut self, bytes: u64) -> Result<()> {
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        let received = self.received_bytes();
+        ensure!(received == bytes, "the transfer broke off after {received} of {bytes} bytes");
+        Ok(())
     }
 
     /// Whether no stream has been reset or has timed out.
