@@ -1,0 +1,54 @@
+//! What a topology and hints are worth: each case with its feature on and off, on fresh fabrics.
+//! Start it with scripts/bench.
+
+mod deadline;
+#[path = "../figures.rs"]
+mod figures;
+mod racks;
+#[path = "../fabric/rig.rs"]
+mod rig;
+mod weights;
+#[path = "../../tests/workloads/mod.rs"]
+mod workloads;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde_json::{Value, json};
+use viplane::lab::Daemon;
+
+use figures::{Figures, Setting};
+
+const WARM_UP: Duration = Duration::from_secs(3);
+
+fn main() -> Result<()> {
+    figures::main::<Case>()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Case {
+    Racks,
+    Deadline,
+    Weights,
+}
+
+impl figures::Case for Case {
+    const CONGESTION: &str = "cubic,bbr";
+
+    fn suits(self, _in_guest: bool) -> bool {
+        true
+    }
+
+    fn run(self, setting: Setting) -> Result<Figures> {
+        match self {
+            Self::Racks => racks::run(setting),
+            Self::Deadline => deadline::run(setting),
+            Self::Weights => weights::run(setting),
+        }
+    }
+}
+
+fn hint(daemon: &Daemon, job: &str, hint: Value) -> Result<()> {
+    daemon.ask(json!({ "request": "hint", "job": job, "hint": hint })).map(drop)
+}
