@@ -57,9 +57,10 @@ impl figures::Case for Case {
             Self::OtherPeer => {
                 one("another peer: share of what the link has left, near 1", other_peer(rig()?)?)
             }
-            Self::ReverseQueue => {
-                one("a queue on the way back: share of the link, near 1", reverse_queue(rig()?)?)
-            }
+            Self::ReverseQueue => Ok(vec![
+                ("a queue on the way back: share of the link, near 1".into(), reverse_queue(rig()?, true)?),
+                ("the same without viplane".into(), reverse_queue(rig()?, false)?),
+            ]),
             Self::Jitter => {
                 one("0.3 ms of jitter: share of the link, 0.85 or more", jitter(rig()?)?)
             }
@@ -117,8 +118,8 @@ fn other_peer(mut rig: Rig) -> Result<f64> {
     Ok(near / (1.0 - far))
 }
 
-fn reverse_queue(mut rig: Rig) -> Result<f64> {
-    let _daemon = rig.viplane(&rig.node, Some(rig.rate), "")?;
+fn reverse_queue(mut rig: Rig, is_managed: bool) -> Result<f64> {
+    let _daemon = is_managed.then(|| rig.viplane(&rig.node, Some(rig.rate), "")).transpose()?;
     let checkpoint = rig.checkpoint(&rig.node)?;
     sleep(Duration::from_millis(500));
     let _foreign = Transfer::start(&rig.storage, &rig.fabric.add_host(Side::Near)?, 0, STREAMS)?;

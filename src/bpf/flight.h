@@ -32,11 +32,16 @@
 #define EPOCH_SHIFT 31
 /* Covers the draining of our own queue, and clocks that NTP keeps a millisecond or so apart. */
 #define PROBE_NS (4 * NSEC_PER_MSEC)
-/* A probe lasts two round trips more, which beyond this costs a flow too much. */
-#define MAX_PROBED_RTT_NS (25 * NSEC_PER_MSEC)
+/* A probe lasts two round trips more. A flow with a long one pays that only in every other epoch.
+ */
+#define LONG_RTT_NS (25 * NSEC_PER_MSEC)
+#define MAX_PROBED_RTT_NS (50 * NSEC_PER_MSEC)
 #define TIMESTAMP_TICK_NS NSEC_PER_MSEC
 #define TIMESTAMP_DRIFT_NS (250 * NSEC_PER_USEC)
 #define MAX_WINDOW_BYTES (1U << 30)
+/* How long a dip in a collective's queue may last, in multiples of the silence that ends a burst.
+ */
+#define DIP_QUIETS 5
 
 struct round_trip {
 	__u64 now_ns;
@@ -52,7 +57,8 @@ struct round_trip {
 	__u32 has_one_way;
 	/* The fabric dropped or marked a packet. */
 	__u32 signalled;
-	__u32 pad;
+	/* How long ago any flow on this path last met a collective's queue. */
+	__u32 since_congestion_ns;
 };
 
 struct verdict {
@@ -61,6 +67,9 @@ struct verdict {
 	__u32 tells_queue;
 	/* The flow was held to less than it would have sent. */
 	__u32 yielded;
+	/* The queue was a collective's, for certain. */
+	__u32 met_congestion;
+	__u32 pad;
 };
 
 static __always_inline __u32 earlier_us(__u32 a, __u32 b)
@@ -89,8 +98,11 @@ static __always_inline void learn_base(struct flight *flight, const struct sched
 
 	if (!trip->has_one_way)
 		return;
-	if (!flight->knows_one_way)
-		flight->base_one_way_us = flight->epoch_one_way_us = one_way;
+	/* A queue that was there before the first timestamp is taken to be on the data's way. */
+	if (!flight->knows_one_way) {
+		flight->epoch_one_way_us = one_way;
+		flight->base_one_way_us = one_way - (rtt - flight->base_rtt_ns) / NSEC_PER_USEC;
+	}
 	flight->knows_one_way = 1;
 	flight->epoch_one_way_us = earlier_us(flight->epoch_one_way_us, one_way);
 	flight->base_one_way_us = earlier_us(flight->base_one_way_us, one_way);
@@ -143,6 +155,9 @@ static __always_inline int resize_window(struct flight *flight, const struct sch
 
 	if (cut) {
 		window = window ? min_u64(window, in_use) : in_use;
+		/* That is no queue of flows like ours, and its owner is waiting. */
+		if (queue > 2 * target)
+			window = window * fitting / rtt;
 		window = queue > target ? window * fitting / rtt + step : window - window / 8;
 	} else if (window && window <= in_use) {
 		window = min_u64(window * fitting / rtt + step, 2 * window);
@@ -153,26 +168,33 @@ static __always_inline int resize_window(struct flight *flight, const struct sch
 }
 
 /*
- * A collective's queue dips between its phases, so a flow that gave way to one stays wary. Flows
- * like ours make a queue of up to twice the target, and giving way to that would lock one out.
+ * Flows like ours make a queue of up to twice the target, and giving way to that would lock one
+ * out. But a collective's queue dips between its chunks, and two segments for each flow fill a
+ * short path. So a flow that gave way stays wary, and while others have just met the collective it
+ * needs an empty path, twice, to believe that it has gone. Returns whether it met one itself.
  */
-static __always_inline void judge_congestion(struct flight *flight, const struct schedule *lane,
-					     __u64 now, __u64 queue)
+static __always_inline int judge_congestion(struct flight *flight, const struct schedule *lane,
+					    const struct round_trip *trip, __u64 queue)
 {
-	__u64 target = queue_target(flight, lane);
+	__u64 target = queue_target(flight, lane), now = trip->now_ns;
+	int met = queue > (flight->wary ? 2 : 3) * target &&
+		  flight->window_bytes < 2 * least_window(flight, lane);
 
-	flight->congested = queue > (flight->wary ? 2 : 3) * target &&
-			    flight->window_bytes < 2 * least_window(flight, lane);
+	flight->congested = met || (flight->wary && queue > target / 2 &&
+				    trip->since_congestion_ns < DIP_QUIETS * lane->quiet_ns);
 	if (flight->congested) {
 		flight->wary = 1;
 		flight->calm_since_ns = 0;
 	} else if (flight->wary) {
-		if (!flight->calm_since_ns)
+		if (!flight->calm_since_ns) {
 			flight->calm_since_ns = now;
+			flight->congested = trip->since_congestion_ns < lane->quiet_ns;
+		}
 		flight->wary = now < flight->calm_since_ns + lane->quiet_ns;
 	}
 	if (flight->wary)
 		flight->window_bytes = least_window(flight, lane);
+	return met;
 }
 
 static __always_inline struct verdict end_round_trip(struct flight *flight,
@@ -191,7 +213,7 @@ static __always_inline struct verdict end_round_trip(struct flight *flight,
 	out.fabric_queue_ns = excess(queue, trip->held_ns);
 	if (lane->flow_least_bytes) {
 		out.yielded = resize_window(flight, lane, trip, queue);
-		judge_congestion(flight, lane, trip->now_ns, out.fabric_queue_ns);
+		out.met_congestion = judge_congestion(flight, lane, trip, out.fabric_queue_ns);
 	}
 	return out;
 }
@@ -199,10 +221,10 @@ static __always_inline struct verdict end_round_trip(struct flight *flight,
 static __always_inline int is_probing(const struct flight *flight, const struct schedule *lane,
 				      __u64 now)
 {
-	__u64 epoch_left = ~(now + lane->wall_offset_ns) & ((1ULL << EPOCH_SHIFT) - 1);
+	__u64 wall = now + lane->wall_offset_ns, rtt = flight->epoch_rtt_ns;
+	__u64 left = ~wall & ((1ULL << (EPOCH_SHIFT + (rtt >= LONG_RTT_NS))) - 1);
 
-	return flight->window_bytes && flight->base_rtt_ns < MAX_PROBED_RTT_NS &&
-	       epoch_left < PROBE_NS + 2ULL * flight->base_rtt_ns;
+	return flight->window_bytes && left < PROBE_NS + 2 * min_u64(rtt, MAX_PROBED_RTT_NS);
 }
 
 /* The window to show the sender now. 0: its own, as for a flow that has never met a queue. */

@@ -197,6 +197,16 @@ struct flight {
 	__u16 least_multiple;
 };
 
+struct peer_address {
+	__u32 words[4];
+};
+
+/* The least base round trip that a flow to one peer has lately had. */
+struct peer_base {
+	__u64 noted_ns;
+	__u64 rtt_ns;
+};
+
 /* How far a stream's first bytes have been matched. */
 struct opening {
 	/* One bit for each byte that was seen, and for each signature that they still fit. */
@@ -492,6 +502,8 @@ struct schedule {
 	__u64 quiet_ns;
 	/* Link: the longest that a burst holds a packet back. */
 	__u64 max_hold_ns;
+	/* Link: the fabric gives all of this rate, so a burst's queue is explained by it. */
+	__u64 is_bottleneck;
 	/* Link: times kept free for forecast bursts, earliest first. */
 	struct window windows[MAX_WINDOWS];
 };
@@ -521,7 +533,9 @@ struct budget {
 	__u64 burst_busy_ns;
 	__u64 burst_bytes;
 	__u64 light_clock_ns;
-	__u64 pad[7];
+	/* Siding: when a flow last met a queue that sends it there. */
+	__u64 congested_ns;
+	__u64 pad[6];
 };
 
 /*

@@ -56,7 +56,7 @@ static __always_inline void meter_vip(struct direction_meter *cpu, __u64 last, e
 		return;
 	}
 	*batch = (struct batch){ .published_ns = now };
-	for (__u32 path = 0; path <= last; path++)
+	for_each_path (path, last)
 		charge_vip_on(way_of(path, dir), &req, data);
 }
 
@@ -171,7 +171,7 @@ __noinline int place_packet(const struct flow *flow, enum lane id, const struct 
 	const struct slice *slice;
 	struct account lane;
 	bool queues;
-	int path;
+	__u32 last;
 
 	if (!req || !out || !open_account(&lane, DIR_EGRESS, id, req->now_ns))
 		return 0;
@@ -188,9 +188,11 @@ __noinline int place_packet(const struct flow *flow, enum lane id, const struct 
 	}
 	if (slice)
 		stamp_for_slice(flow, slice, queue_limit(lane, req), req, out);
-	path = id == LANE_VIP ? 0 : path_of(flow, req->now_ns);
-	for (; path >= 0 && !out->refused; path--)
-		place_on(way_of(path, DIR_EGRESS), id, req, out);
+	last = id == LANE_VIP ? 0 : path_of(flow, req->now_ns);
+	for_each_path (back, last) {
+		if (!out->refused)
+			place_on(way_of(last - back, DIR_EGRESS), id, req, out);
+	}
 	return 0;
 }
 

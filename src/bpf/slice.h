@@ -33,6 +33,10 @@ static __always_inline __u32 path_of(const struct flow *flow, __u64 now)
 	return slice ? READ_ONCE(slice->path) % MAX_PATHS : 0;
 }
 
+/* Older verifiers lose the bound of `last`, and the compiler would leave out a second one. */
+#define for_each_path(path, last) \
+	_Pragma("unroll") for (__u32 path = 0; path < MAX_PATHS; path++) if (path <= (last))
+
 static __always_inline struct slice_meter *slice_meter(const struct flow *flow, __u64 dir,
 						       __u64 now)
 {
@@ -57,7 +61,9 @@ __noinline int yields_to_burst(const struct flow *flow, enum direction dir, __u6
 	__u32 last = path_of(flow, now);
 	struct account link, lane;
 
-	for (__u32 path = 0; flow && path <= last; path++) {
+	if (!flow)
+		return false;
+	for_each_path (path, last) {
 		if (open_account(&link, way_of(path, dir), BUDGET_LINK, now) &&
 		    open_account(&lane, way_of(path, dir), flow->facts.lane, now) &&
 		    must_yield(link, lane.schedule, now))
@@ -71,7 +77,7 @@ __noinline int prolong_bursts(const struct flow *flow, __u64 now)
 	__u32 last = path_of(flow, now);
 	struct account link;
 
-	for (__u32 path = 0; path <= last; path++) {
+	for_each_path (path, last) {
 		if (open_account(&link, way_of(path, DIR_EGRESS), BUDGET_LINK, now))
 			prolong_burst(link, now);
 	}

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "heavy.h"
+#include "peer_base.h"
 #include "tcp.h"
 
 /* A receiver echoes a mark until the sender's answer reaches it. */
@@ -55,17 +56,18 @@ static __always_inline bool advance(struct stream *stream, const struct packet *
 }
 
 /* Global, so that the verifier walks the arithmetic once. */
-__noinline int finish_timing(struct flow *flow, enum direction dir, struct round_trip *trip)
+__noinline int finish_timing(const struct flow_key *key, struct flow *flow, enum direction dir,
+			     struct round_trip *trip)
 {
 	struct meters *cpu = array_at(&meters, 0);
 	struct slice_meter *of_slice;
-	struct account lane, link;
+	struct account lane, link, siding;
 	struct lane_meter *meter;
 	struct verdict verdict;
 	struct stream *stream;
 	enum lane id;
 	__u64 since;
-	__u32 way;
+	__u32 way, epoch;
 	bool held;
 
 	if (!flow || !trip || !cpu)
@@ -73,6 +75,7 @@ __noinline int finish_timing(struct flow *flow, enum direction dir, struct round
 	id = flow->facts.lane;
 	way = way_of(path_of(flow, trip->now_ns), dir);
 	if (!open_account(&lane, way, id, trip->now_ns) ||
+	    !open_account(&siding, way, BUDGET_SIDING, trip->now_ns) ||
 	    !open_account(&link, way, BUDGET_LINK, trip->now_ns))
 		return 0;
 
@@ -90,13 +93,32 @@ __noinline int finish_timing(struct flow *flow, enum direction dir, struct round
 	/* HTB does not say how long a burst held a packet. */
 	held = shaper == SHAPER_HTB && dir == DIR_EGRESS && id != LANE_VIP &&
 	       burst_is_live(link, since);
+	of_slice = slice_meter(flow, dir, trip->now_ns);
+	if (held && way == DIR_EGRESS && link.schedule->is_bottleneck &&
+	    link.schedule->max_hold_ns && !lane.schedule->floor_cost && !stream->flight.in_siding) {
+		meter->yields++;
+		if (of_slice)
+			of_slice->bulk_yields += id == LANE_BULK;
+		return 0;
+	}
+	trip->since_congestion_ns =
+		min_u64(excess(trip->now_ns, READ_ONCE(siding.budget->congested_ns)), NSEC_PER_SEC);
+	epoch = stream->flight.epoch;
+	if (!stream->flight.epoch_rtt_ns) {
+		stream->flight.base_rtt_ns =
+			stream->flight.base_rtt_ns ?: min_u64(trip->total_ns, NSEC_PER_SEC);
+		share_base(key, &stream->flight, true, trip->now_ns);
+	}
 	verdict = end_round_trip(&stream->flight, lane.schedule, trip);
+	if (stream->flight.epoch != epoch)
+		share_base(key, &stream->flight, false, trip->now_ns);
+	if (verdict.met_congestion)
+		WRITE_ONCE(siding.budget->congested_ns, trip->now_ns);
 	meter->yields += verdict.yielded;
 	/* The queue was our own burst's, and that has come whole. The job may be waiting for us. */
 	if (dir == DIR_INGRESS && !stream->flight.congested && is_ending(link, trip->now_ns, 0))
 		stream->flight.wary = false;
 
-	of_slice = slice_meter(flow, dir, trip->now_ns);
 	if (of_slice) {
 		of_slice->bulk_yields += id == LANE_BULK && verdict.yielded;
 		of_slice->signals += trip->signalled;
@@ -141,7 +163,7 @@ static __always_inline void track_ack(struct flow *flow, const struct packet *pk
 		return;
 	trip.delivered_bytes = out->acked_seq - out->counted_seq;
 	trip.one_way_us = pkt->timestamp * USEC_PER_TIMESTAMP_TICK - since / NSEC_PER_USEC;
-	finish_timing(flow, DIR_EGRESS, &trip);
+	finish_timing(&pkt->key, flow, DIR_EGRESS, &trip);
 }
 
 static __always_inline void track_data(struct flow *flow, const struct packet *pkt,
@@ -169,7 +191,7 @@ static __always_inline void track_data(struct flow *flow, const struct packet *p
 	trip.delivered_bytes = in->sent_seq - in->counted_seq;
 	in->counted_seq = in->sent_seq;
 	trip.one_way_us = now / NSEC_PER_USEC - pkt->timestamp * USEC_PER_TIMESTAMP_TICK;
-	finish_timing(flow, DIR_INGRESS, &trip);
+	finish_timing(&pkt->key, flow, DIR_INGRESS, &trip);
 }
 
 __noinline int track_received(struct flow *flow, const struct packet *pkt, __u64 now)
@@ -198,10 +220,14 @@ __noinline int track_sent(struct flow *flow, const struct packet *pkt,
 
 	if (flow->facts.lane != LANE_VIP && (pkt->tcp_flags & TCP_ACK) && in->knows_seq &&
 	    seq_after(pkt->ack_seq, in->acked_seq)) {
+		/* Windows are rounded up to their scale, and data up to there may be on its way. */
+		__u32 unit = 1U << (in->window_scale & 0xf);
+		__u32 shown = old_edge + ((in->acked_seq - old_edge) & (unit - 1));
+
 		in->acked_seq = pkt->ack_seq;
-		if (!in->timed_since_ns && in->knows_edge && seq_after(in->edge_seq, old_edge)) {
+		if (!in->timed_since_ns && in->knows_edge && seq_after(in->edge_seq, shown)) {
 			in->timed_timestamp = pkt->timestamp;
-			start_timing(in, old_edge, departure);
+			start_timing(in, shown, departure);
 		}
 	}
 

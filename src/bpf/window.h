@@ -79,6 +79,10 @@ __noinline int steer(struct __sk_buff *skb, const struct packet *pkt, struct flo
 	    !is_paused(now))
 		allowed = allowed_flight(&stream->flight, lane.schedule, now,
 					 yields_to_burst(flow, dir, now));
+	/* A flow enters the siding with nothing in flight, which a paced sender never has. */
+	if (allowed && dir == DIR_EGRESS && stream->flight.congested &&
+	    seq_after(stream->sent_seq, pkt->ack_seq))
+		allowed = 1;
 
 	from = bpf_htons(pkt->window);
 	to = bpf_htons(steered_window(stream, pkt, allowed));

@@ -147,7 +147,7 @@ impl Rhythm {
         let earlier = self.beats.iter().rev().skip(period - 1 - ahead).step_by(period);
         let beats: Vec<&Beat> = earlier.take(MAX_PRECEDENTS).collect();
         let gaps = sorted(beats.iter().map(|beat| beat.gap));
-        let bytes = quantile(&sorted(beats.iter().map(|beat| beat.bytes)), 0.1);
+        let bytes = quantile(&sorted(beats.iter().map(|beat| beat.bytes)), 0.3);
         let gap = quantile(&gaps, 0.5).as_secs_f64();
         let close = beats.iter().filter(|beat| {
             difference(beat.gap.as_secs_f64(), gap) < 0.1
@@ -155,7 +155,7 @@ impl Rhythm {
         });
         Precedents {
             confidence: close.count() as f64 / beats.len().max(MIN_PRECEDENTS_TO_CLEAR) as f64,
-            duration: quantile(&sorted(beats.iter().map(|beat| beat.duration)), 0.1),
+            duration: quantile(&sorted(beats.iter().map(|beat| beat.duration)), 0.3),
             gaps,
             bytes,
         }

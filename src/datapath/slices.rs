@@ -57,9 +57,10 @@ impl Slices {
 
     /// What each has done since it was last asked about. The others lose their leases.
     pub fn sample(&mut self, wanted: &[Slice]) -> Result<Vec<(Slice, PerDirection<SliceSample>)>> {
-        for (gone, _) in self.totals.extract_if(.., |slice, _| !wanted.contains(slice)) {
+        for gone in self.totals.keys().filter(|slice| !wanted.contains(slice)) {
             self.plans.write(gone.id(), std::mem::offset_of!(intf::slice, lease_end_ns), 0_u64);
         }
+        self.totals.retain(|slice, _| wanted.contains(slice));
         let mut sample = |&slice: &Slice| {
             let now = self.read(slice)?;
             let then = self.totals.insert(slice, now).unwrap_or(now);

@@ -133,7 +133,7 @@ fn users_cannot_use_up_the_room_for_roots_jobs() {
     assert!(heard[..MAX_JOBS - 1].iter().all(Result::is_ok) && heard[MAX_JOBS - 1].is_err());
 
     hear(&mut situation, 0, "whole", start()).unwrap();
-    let second = hear(&mut situation, 0, "other", start());
+    let second = hear(&mut situation, 0, "other", json!({ "kind": "urgent" }));
     assert!(
         matches!(&second, Err(Refusal::Impossible(why)) if why.contains("\"whole\" has the whole"))
     );

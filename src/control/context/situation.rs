@@ -258,7 +258,8 @@ impl Situation {
         Ok(())
     }
 
-    /// A job that root starts takes the place of one that root did not, if it must.
+    /// A job that root starts takes the place of one that root did not, if it must. It also takes
+    /// the whole node from any other, whose end may never have been told.
     fn free_slot(&self, new: &Job) -> Result<usize, Refusal> {
         let others = || self.jobs.iter().flatten().filter(|job| job.name != new.name);
         let has_many = others().filter(|job| job.uid == new.uid).count() >= MAX_JOBS_OF_A_USER;
@@ -272,7 +273,7 @@ impl Situation {
         };
         let is_firm = |job: &Job| job.is_roots && job.was_started;
         let slot = first(&|job| job.name == new.name);
-        slot.or_else(|| first(&|job| is_firm(new) && !is_firm(job))).ok_or_else(|| {
+        slot.or_else(|| first(&|job| is_firm(new) && (job.scope.is_none() || !is_firm(job)))).ok_or_else(|| {
             Refusal::Impossible(match &self.jobs[0] {
                 Some(job) if new.scope.is_none() => format!(
                     "the job {:?} has the whole node: end it, or start this one with a user or a cgroup",
