@@ -7,6 +7,7 @@
 pub use cli::main;
 
 mod cli;
+mod collect;
 #[doc(hidden)]
 pub mod control;
 #[doc(hidden)]

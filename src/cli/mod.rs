@@ -1,6 +1,7 @@
 //! The command line, one file for each subcommand.
 
 mod check;
+mod collect;
 mod completions;
 mod demo;
 mod detach;
@@ -66,6 +67,8 @@ enum Command {
     Rule(rule::Args),
     /// Tell a running viplane what a job is doing, or how congested a switch is
     Hint(hint::Args),
+    /// Poll Prometheus for how congested a switch is, and tell a running viplane
+    Collect(collect::Args),
     /// Have a running viplane read its config again
     Reload(reload::Args),
     /// Stop all delaying, marking and rewriting at once, also if the daemon hangs
@@ -120,6 +123,7 @@ pub fn main() -> ExitCode {
         Command::Explain(args) => args.run(),
         Command::Rule(args) => args.run(),
         Command::Hint(args) => args.run(),
+        Command::Collect(args) => args.run(),
         Command::Reload(args) => args.run(),
         Command::Top(args) => args.run(),
         Command::Events(args) => args.run(),
