@@ -29,4 +29,5 @@ cp -a %{staged}/. %{buildroot}
 /usr/share/fish/vendor_completions.d/viplane.fish
 /usr/share/zsh/vendor-completions/_viplane
 /usr/share/man/man1/*
+/usr/share/viplane
 %doc /usr/share/doc/viplane
