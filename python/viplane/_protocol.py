@@ -36,7 +36,7 @@ class Hint:
     at: float = field(default_factory=time.time)
 
     def line(self) -> bytes:
-        request = {
+        request: dict[str, object] = {
             "request": "hint",
             "job": job_name(self.job),
             "at": self.at,

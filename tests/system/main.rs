@@ -9,6 +9,7 @@ mod devices;
 mod frame;
 mod hints;
 mod in_guest;
+mod integrations;
 mod life;
 mod links_in_guest;
 mod live_rules;
