@@ -39,10 +39,12 @@ pub fn run(setting: Setting) -> Result<Figures> {
     let hinted = write(|bytes| Some(due_in(DEADLINE, bytes)))?;
     add("hint: time over the deadline, 0.95 to 1.05", hinted.took.div_duration_f64(DEADLINE));
     add("hint: steps by then over the most possible, near 1", hinted.steps / most_steps);
+    add("hint: link use, near 1", hinted.link_use);
 
     let urgent = write(|bytes| Some(json!({ "kind": "urgent", "bytes": bytes })))?;
     add("urgent: time over the deadline, near 0.75", urgent.took.div_duration_f64(DEADLINE));
     add("urgent: steps by then over the most possible", urgent.steps / most_steps);
+    add("urgent: link use, near 1", urgent.link_use);
 
     let loose = write(|bytes| Some(due_in(LOOSE_DEADLINE, bytes)))?;
     add("loose: time over the deadline, 1 or less", loose.took.div_duration_f64(LOOSE_DEADLINE));
@@ -73,6 +75,8 @@ struct Outcome {
     /// By `DEADLINE`, with the part that was done of the last.
     steps: f64,
     allreduce: Spread,
+    /// While it was written. What is missing from 1, the job could have had.
+    link_use: f64,
 }
 
 impl Trial {
@@ -102,10 +106,14 @@ impl Trial {
         self.job.run(WARM_UP, || false)?;
         let connections = (0..STREAMS).map(|_| node.connect(storage, 0)).collect::<Result<_>>()?;
 
+        let mut meter = self.rig.fabric.meter(Side::Near)?;
         let began = Instant::now();
         announcement(bytes).map_or(Ok(()), |said| hint(&self.daemons[0], "training", said))?;
         let checkpoint = Transfer::of_shards(connections, shard_bytes)?;
-        let writer = thread::spawn(move || checkpoint.finish(bytes).map(|()| began.elapsed()));
+        let writer = thread::spawn(move || {
+            checkpoint.finish(bytes)?;
+            anyhow::Ok((began.elapsed(), meter.link_use()?))
+        });
 
         let (mut steps, mut allreduces) = (0.0, Vec::new());
         while !writer.is_finished() || began.elapsed() < DEADLINE {
@@ -114,8 +122,8 @@ impl Trial {
             let length = began.elapsed() - from;
             steps += DEADLINE.saturating_sub(from).div_duration_f64(length).min(1.0);
         }
-        let took = writer.join().ok().context("the checkpoint's thread panicked")??;
-        Ok(Outcome { took, steps, allreduce: Spread::of(allreduces)? })
+        let (took, link_use) = writer.join().ok().context("the checkpoint's thread panicked")??;
+        Ok(Outcome { took, steps, allreduce: Spread::of(allreduces)?, link_use })
     }
 
     fn ask_too_much(self) -> Result<Duration> {
