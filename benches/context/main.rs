@@ -1,6 +1,7 @@
 //! What a topology and hints are worth: each case with its feature on and off, on fresh fabrics.
 //! Start it with scripts/bench.
 
+mod ddp;
 mod deadline;
 #[path = "../figures.rs"]
 mod figures;
@@ -31,13 +32,15 @@ enum Case {
     Racks,
     Deadline,
     Weights,
+    Ddp,
 }
 
 impl figures::Case for Case {
     const CONGESTION: &str = "cubic,bbr";
 
-    fn suits(self, _in_guest: bool) -> bool {
-        true
+    /// PyTorch is too heavy for the guest.
+    fn suits(self, in_guest: bool) -> bool {
+        !in_guest || self != Self::Ddp
     }
 
     fn run(self, setting: Setting) -> Result<Figures> {
@@ -45,6 +48,7 @@ impl figures::Case for Case {
             Self::Racks => racks::run(setting),
             Self::Deadline => deadline::run(setting),
             Self::Weights => weights::run(setting),
+            Self::Ddp => ddp::run(setting),
         }
     }
 }

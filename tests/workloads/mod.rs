@@ -125,7 +125,7 @@ impl Drop for Process {
     }
 }
 
-/// An unmodified PyTorch job, with a rank on each host.
+/// A PyTorch job, with a rank on each host.
 pub struct GlooJob {
     ranks: Vec<Process>,
 }
@@ -135,10 +135,31 @@ impl GlooJob {
         Self::start_with(&torch_python(), hosts, step)
     }
 
+    /// With ddp_job.py, which can import our Python package. `adjust` is given each rank.
+    pub fn start_ddp(
+        hosts: &[&Host],
+        step: Step,
+        adjust: impl Fn(usize, &mut Command) -> Result<()>,
+    ) -> Result<Self> {
+        Self::start_script(&torch_python(), "ddp_job.py", hosts, step, |rank, command| {
+            adjust(rank, command.env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/python")))
+        })
+    }
+
     fn start_with(python: &str, hosts: &[&Host], step: Step) -> Result<Self> {
+        Self::start_script(python, "gloo_job.py", hosts, step, |_, _| Ok(()))
+    }
+
+    fn start_script(
+        python: &str,
+        name: &str,
+        hosts: &[&Host],
+        step: Step,
+        adjust: impl Fn(usize, &mut Command) -> Result<()>,
+    ) -> Result<Self> {
         let rank = |(rank, host): (usize, &&Host)| {
             let mut command = host.netns.command(python);
-            command.arg(script("gloo_job.py"));
+            command.arg(script(name));
             command.args([
                 format!("--rank={rank}"),
                 format!("--ranks={}", hosts.len()),
@@ -147,6 +168,7 @@ impl GlooJob {
                 format!("--compute={}", step.compute.as_secs_f64()),
                 format!("--jitter={}", step.jitter),
             ]);
+            adjust(rank, &mut command)?;
             Process::start(
                 command.env("GLOO_SOCKET_IFNAME", IFACE).env("TORCH_CPP_LOG_LEVEL", "ERROR"),
             )
@@ -155,11 +177,16 @@ impl GlooJob {
         Ok(Self { ranks })
     }
 
+    /// The next that rank 0 prints.
+    pub fn line(&self) -> Result<String> {
+        self.ranks[0].line()
+    }
+
     /// Waits for the next all-reduce, and returns how long it took.
     pub fn step(&mut self) -> Result<Duration> {
         loop {
             // Some releases of Gloo also say that they have connected.
-            if let Ok(seconds) = self.ranks[0].line()?.parse() {
+            if let Ok(seconds) = self.line()?.parse() {
                 return Ok(Duration::from_secs_f64(seconds));
             }
         }
