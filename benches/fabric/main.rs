@@ -58,7 +58,10 @@ impl figures::Case for Case {
                 one("another peer: share of what the link has left, near 1", other_peer(rig()?)?)
             }
             Self::ReverseQueue => Ok(vec![
-                ("a queue on the way back: share of the link, near 1".into(), reverse_queue(rig()?, true)?),
+                (
+                    "a queue on the way back: share of the link, near 1".into(),
+                    reverse_queue(rig()?, true)?,
+                ),
                 ("the same without viplane".into(), reverse_queue(rig()?, false)?),
             ]),
             Self::Jitter => {

@@ -502,8 +502,6 @@ struct schedule {
 	__u64 quiet_ns;
 	/* Link: the longest that a burst holds a packet back. */
 	__u64 max_hold_ns;
-	/* Link: the fabric gives all of this rate, so a burst's queue is explained by it. */
-	__u64 is_bottleneck;
 	/* Link: times kept free for forecast bursts, earliest first. */
 	struct window windows[MAX_WINDOWS];
 };

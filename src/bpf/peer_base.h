@@ -8,21 +8,50 @@
 
 #include "state.h"
 
-#define EPOCH_NS (1ULL << EPOCH_SHIFT)
+/* Each flow renews it once in an epoch. */
+#define PEER_BASE_LIFE_NS (2ULL << EPOCH_SHIFT)
 
-/* For a stream's first round trip, and then one in each epoch. */
-__noinline int share_base(const struct flow_key *key, struct flight *flight, __u32 is_new,
-			  __u64 now)
+static __always_inline const struct peer_base *base_of(const struct peer_address *peer, __u64 now)
 {
-	struct peer_base *known, own = { .noted_ns = now };
+	const struct peer_base *known = bpf_map_lookup_elem(&peer_bases, peer);
 
-	if (!key || !flight || !flight->base_rtt_ns)
+	return known && now < known->noted_ns + PEER_BASE_LIFE_NS ? known : NULL;
+}
+
+static __always_inline struct peer_address peer_of(const struct flow_key *key)
+{
+	return (struct peer_address){ { key->remote[0], key->remote[1], key->remote[2],
+					key->remote[3] } };
+}
+
+__noinline int inherit_base(const struct flow_key *key, struct flight *flight, __u64 now)
+{
+	const struct peer_base *known;
+	struct peer_address peer;
+
+	if (!key || !flight)
 		return 0;
-	known = bpf_map_lookup_elem(&peer_bases, key->remote);
-	own.rtt_ns = flight->base_rtt_ns;
-	if (!known || own.rtt_ns <= known->rtt_ns || now > known->noted_ns + 2 * EPOCH_NS)
-		bpf_map_update_elem(&peer_bases, key->remote, &own, BPF_ANY);
-	else if (is_new)
+	peer = peer_of(key);
+	known = base_of(&peer, now);
+	if (known && (!flight->base_rtt_ns || known->rtt_ns < flight->base_rtt_ns))
 		flight->base_rtt_ns = known->rtt_ns;
+	return 0;
+}
+
+/* A base that was only inherited must not keep itself alive, so the flow's own trips count. */
+__noinline int share_base(const struct flow_key *key, const struct flight *flight, __u64 now,
+			  __u32 is_first)
+{
+	struct peer_base own = { .noted_ns = now };
+	const struct peer_base *known;
+	struct peer_address peer;
+
+	if (!key || !flight)
+		return 0;
+	peer = peer_of(key);
+	known = base_of(&peer, now);
+	own.rtt_ns = is_first ? flight->epoch_rtt_ns : flight->base_rtt_ns;
+	if (!known || own.rtt_ns <= known->rtt_ns)
+		bpf_map_update_elem(&peer_bases, &peer, &own, BPF_ANY);
 	return 0;
 }

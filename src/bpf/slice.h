@@ -26,7 +26,8 @@ static __always_inline const struct slice *slice_of(const struct flow *flow, __u
 	return slice && now < READ_ONCE(slice->lease_end_ns) ? slice : NULL;
 }
 
-static __always_inline __u32 path_of(const struct flow *flow, __u64 now)
+/* Global, so that its callers do not split in the verifier for each of its outcomes. */
+__noinline int path_of(const struct flow *flow, __u64 now)
 {
 	const struct slice *slice = slice_of(flow, now);
 

@@ -55,32 +55,70 @@ static __always_inline bool advance(struct stream *stream, const struct packet *
 	return true;
 }
 
-/* Global, so that the verifier walks the arithmetic once. */
-__noinline int finish_timing(const struct flow_key *key, struct flow *flow, enum direction dir,
-			     struct round_trip *trip)
+/* This and the next are global, so that the verifier walks each part once. */
+__noinline int apply_trip(struct flight *flight, __u32 way, enum lane id, struct round_trip *trip,
+			  struct verdict *verdict)
+{
+	struct budget *siding = array_at(&budgets, way * BUDGETS_PER_DIRECTION + BUDGET_SIDING);
+	struct account lane;
+
+	if (!flight || !trip || !verdict || !siding || !open_account(&lane, way, id, trip->now_ns))
+		return 0;
+	trip->since_congestion_ns =
+		min_u64(excess(trip->now_ns, READ_ONCE(siding->congested_ns)), NSEC_PER_SEC);
+	*verdict = end_round_trip(flight, lane.schedule, trip);
+	if (verdict->met_congestion)
+		WRITE_ONCE(siding->congested_ns, trip->now_ns);
+	return 0;
+}
+
+__noinline int meter_trip(const struct flow *flow, enum direction dir,
+			  const struct round_trip *trip, const struct verdict *verdict)
 {
 	struct meters *cpu = array_at(&meters, 0);
 	struct slice_meter *of_slice;
-	struct account lane, link, siding;
 	struct lane_meter *meter;
-	struct verdict verdict;
-	struct stream *stream;
-	enum lane id;
-	__u64 since;
-	__u32 way, epoch;
-	bool held;
+	__u64 trips, queue;
 
-	if (!flow || !trip || !cpu)
+	if (!flow || !trip || !verdict || !cpu)
 		return 0;
-	id = flow->facts.lane;
+	/* A lone segment's ACK may be delayed. */
+	trips = verdict->tells_queue && trip->delivered_bytes > 2 * DATA_PAYLOAD_BYTES;
+	queue = trips ? verdict->fabric_queue_ns : 0;
+
+	meter = lane_meter(cpu, dir, flow->facts.lane);
+	meter->yields += verdict->yielded;
+	meter->round_trips += trips;
+	meter->fabric_queue_ns += queue;
+	of_slice = slice_meter(flow, dir, trip->now_ns);
+	if (of_slice) {
+		of_slice->bulk_yields += flow->facts.lane == LANE_BULK && verdict->yielded;
+		of_slice->round_trips += trips;
+		of_slice->fabric_queue_ns += queue;
+		of_slice->signals += trip->signalled;
+	}
+	return 0;
+}
+
+__noinline int finish_timing(const struct flow_key *key, struct flow *flow, enum direction dir,
+			     struct round_trip *trip)
+{
+	struct verdict verdict = {};
+	struct stream *stream;
+	struct flight *flight;
+	struct account link;
+	bool held, is_first;
+	__u32 way, epoch;
+	__u64 since;
+
+	if (!flow || !trip)
+		return 0;
 	way = way_of(path_of(flow, trip->now_ns), dir);
-	if (!open_account(&lane, way, id, trip->now_ns) ||
-	    !open_account(&siding, way, BUDGET_SIDING, trip->now_ns) ||
-	    !open_account(&link, way, BUDGET_LINK, trip->now_ns))
+	if (!open_account(&link, way, BUDGET_LINK, trip->now_ns))
 		return 0;
 
 	stream = dir == DIR_EGRESS ? &flow->streams[DIR_EGRESS] : &flow->streams[DIR_INGRESS];
-	meter = lane_meter(cpu, dir, id);
+	flight = &stream->flight;
 	since = stream->timed_since_ns;
 	trip->total_ns = excess(trip->now_ns, since);
 	trip->held_ns = dir == DIR_EGRESS ? stream->timed_held_ns : 0;
@@ -91,48 +129,21 @@ __noinline int finish_timing(const struct flow_key *key, struct flow *flow, enum
 	WRITE_ONCE(stream->timed_since_ns, 0);
 
 	/* HTB does not say how long a burst held a packet. */
-	held = shaper == SHAPER_HTB && dir == DIR_EGRESS && id != LANE_VIP &&
+	held = shaper == SHAPER_HTB && dir == DIR_EGRESS && flow->facts.lane != LANE_VIP &&
 	       burst_is_live(link, since);
-	of_slice = slice_meter(flow, dir, trip->now_ns);
-	if (held && way == DIR_EGRESS && link.schedule->is_bottleneck &&
-	    link.schedule->max_hold_ns && !lane.schedule->floor_cost && !stream->flight.in_siding) {
-		meter->yields++;
-		if (of_slice)
-			of_slice->bulk_yields += id == LANE_BULK;
-		return 0;
-	}
-	trip->since_congestion_ns =
-		min_u64(excess(trip->now_ns, READ_ONCE(siding.budget->congested_ns)), NSEC_PER_SEC);
-	epoch = stream->flight.epoch;
-	if (!stream->flight.epoch_rtt_ns) {
-		stream->flight.base_rtt_ns =
-			stream->flight.base_rtt_ns ?: min_u64(trip->total_ns, NSEC_PER_SEC);
-		share_base(key, &stream->flight, true, trip->now_ns);
-	}
-	verdict = end_round_trip(&stream->flight, lane.schedule, trip);
-	if (stream->flight.epoch != epoch)
-		share_base(key, &stream->flight, false, trip->now_ns);
-	if (verdict.met_congestion)
-		WRITE_ONCE(siding.budget->congested_ns, trip->now_ns);
-	meter->yields += verdict.yielded;
+	is_first = !flight->epoch_rtt_ns;
+	epoch = flight->epoch;
+	if (is_first)
+		inherit_base(key, flight, trip->now_ns);
+	apply_trip(flight, way, flow->facts.lane, trip, &verdict);
+	if (is_first || flight->epoch != epoch)
+		share_base(key, flight, trip->now_ns, is_first);
+	verdict.tells_queue &= !held;
+	meter_trip(flow, dir, trip, &verdict);
+
 	/* The queue was our own burst's, and that has come whole. The job may be waiting for us. */
-	if (dir == DIR_INGRESS && !stream->flight.congested && is_ending(link, trip->now_ns, 0))
-		stream->flight.wary = false;
-
-	if (of_slice) {
-		of_slice->bulk_yields += id == LANE_BULK && verdict.yielded;
-		of_slice->signals += trip->signalled;
-	}
-
-	/* A lone segment's ACK may be delayed. */
-	if (held || !verdict.tells_queue || trip->delivered_bytes <= 2 * DATA_PAYLOAD_BYTES)
-		return 0;
-	meter->round_trips++;
-	meter->fabric_queue_ns += verdict.fabric_queue_ns;
-	if (of_slice) {
-		of_slice->round_trips++;
-		of_slice->fabric_queue_ns += verdict.fabric_queue_ns;
-	}
+	if (dir == DIR_INGRESS && !flight->congested && is_ending(link, trip->now_ns, 0))
+		flight->wary = false;
 	return 0;
 }
 

@@ -49,6 +49,15 @@ static __always_inline void follow_slice(struct flight *flight, const struct flo
 	flight->least_multiple = slice ? slice->least_multiple[dir % DIR_COUNT] : 0;
 }
 
+static __always_inline bool awaits_siding(const struct flow *flow, __u64 now)
+{
+	struct account siding;
+
+	return flow->streams[DIR_EGRESS].flight.congested && flow->facts.lane == LANE_BULK &&
+	       open_account(&siding, way_of(path_of(flow, now), DIR_EGRESS), BUDGET_SIDING, now) &&
+	       siding.schedule->cost;
+}
+
 /* A turn in the siding that outlasts the burst would leave the link idle. */
 static __always_inline bool outlasts_arriving_burst(__u32 way, __u64 now, __u64 turn)
 {
@@ -80,7 +89,7 @@ __noinline int steer(struct __sk_buff *skb, const struct packet *pkt, struct flo
 		allowed = allowed_flight(&stream->flight, lane.schedule, now,
 					 yields_to_burst(flow, dir, now));
 	/* A flow enters the siding with nothing in flight, which a paced sender never has. */
-	if (allowed && dir == DIR_EGRESS && stream->flight.congested &&
+	if (allowed && dir == DIR_EGRESS && awaits_siding(flow, now) &&
 	    seq_after(stream->sent_seq, pkt->ack_seq))
 		allowed = 1;
 

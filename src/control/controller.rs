@@ -28,8 +28,6 @@ const MAX_QUEUE_LIMIT: Duration = Duration::from_secs(2);
 const ROOM_ABOVE_ESTIMATE: f64 = 1.25;
 /// A standard flow may be a collective that nothing has recognised.
 const STANDARD_WEIGHT: u64 = 8;
-/// A burst that reaches this share of the link has met nothing thinner.
-const FULL_BURST: f64 = 0.8;
 const SIDING_SHARE: f64 = 0.01;
 /// After a burst the link idles until the next flow leaves the siding.
 const SLOWEST_SIDING_TURN: Duration = Duration::from_millis(10);
@@ -78,8 +76,6 @@ pub struct Controller {
     capacity: Capacity,
     /// How long the yielding lanes go on after they are told to stop, smoothed.
     committed: Duration,
-    /// That of the last burst, to its last ACK.
-    burst_rate: Rate,
     plan: Plan,
 }
 
@@ -95,7 +91,6 @@ impl Controller {
             steps: Steps::default(),
             capacity: Capacity::default(),
             committed: Duration::ZERO,
-            burst_rate: Rate::ZERO,
             plan: Plan::default(),
         }
     }
@@ -212,7 +207,6 @@ impl Controller {
 
         let burst = self.bursts.observe(sample.now, sample.burst, burst_quiet)?;
         let forecast = self.rhythm.next();
-        self.burst_rate = Rate::of(burst.bytes, burst.duration());
         self.rhythm.record(&burst);
         self.steps.record(&burst, self.rhythm.steady_step_bytes());
         Some((burst, forecast))
@@ -228,7 +222,6 @@ impl Controller {
         };
         Plan {
             link_rate,
-            is_bottleneck: link_rate.is_some_and(|link| self.burst_rate > link.scaled(FULL_BURST)),
             siding_rate: self.capacity().map(|rate| self.siding_rate(coarse(rate))),
             burst_quiet: tunables.burst_quiet,
             max_hold: tunables.max_hold,

@@ -12,8 +12,6 @@ use crate::policy::{Dscp, PerLane, Rate};
 pub struct Plan {
     /// What all lanes share. `None`: unknown, so only ceilings limit them.
     pub link_rate: Option<Rate>,
-    /// Whether the fabric gives all of that.
-    pub is_bottleneck: bool,
     /// The pace of bulk flows whose least window is still too much. `None`: the siding is shut.
     pub siding_rate: Option<Rate>,
     /// The size of the current or next burst. 0: unknown.

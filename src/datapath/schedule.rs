@@ -181,7 +181,6 @@ fn link_schedule(plan: &Plan) -> intf::schedule {
         expected_burst_ns: nanos(expected.unwrap_or_default()),
         expected_span_ns: nanos(plan.expected_burst_span),
         seen_burst_start_ns: plan.seen_burst_start.nanos(),
-        is_bottleneck: plan.is_bottleneck.into(),
         quiet_ns: nanos(plan.burst_quiet),
         max_hold_ns: nanos(plan.max_hold),
         ..Default::default()

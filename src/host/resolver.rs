@@ -10,9 +10,27 @@ const THREADS: usize = 8;
 
 /// The names that have resolved when all are done or `patience` ends.
 pub fn resolve_all(names: &[String], patience: Duration) -> HashMap<String, Vec<IpAddr>> {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    keep_to_built_in_sources();
     resolve_with(names, patience, |name| {
         (name, 0).to_socket_addrs().into_iter().flatten().map(|found| found.ip()).collect()
     })
+}
+
+/// A static glibc would load the host's name service modules, which are built for another glibc
+/// and can crash it.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+fn keep_to_built_in_sources() {
+    use std::ffi::{c_char, c_int};
+
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const c_char, sources: *const c_char) -> c_int;
+    }
+    static DONE: std::sync::Once = std::sync::Once::new();
+    DONE.call_once(|| {
+        // SAFETY: both are constant C strings, and no lookup has begun.
+        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    });
 }
 
 fn resolve_with(

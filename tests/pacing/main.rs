@@ -1,6 +1,8 @@
 //! Rates and delays through fq and HTB. These run only under `scripts/guest --icount`, where the
 //! clock counts instructions and so no load on the machine can change them.
 
+mod context;
+
 use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
@@ -144,6 +146,33 @@ fn a_throttle_ends_within_a_second_of_the_daemon() {
                 .success()
         );
     }
+}
+
+/// Each is born into the queue that those before it have made.
+#[test]
+fn reads_that_start_one_after_another_share_the_link_and_keep_its_queue_short() {
+    let stage = Scenario::Ingress.stage(LINK, 2).unwrap();
+    let _daemon = start(&stage.client, "edt", BULK_RULE);
+    let read = |_| {
+        sleep(SECOND / 100);
+        let [near, far] = stage.client.connect(&stage.storage, 2049).unwrap();
+        Transfer::over(vec![[far, near]]).unwrap()
+    };
+    let reads: [Transfer; 6] = std::array::from_fn(read);
+    sleep(SECOND / 2);
+
+    let (before, requests) = (
+        reads.each_ref().map(Transfer::received_bytes),
+        Requests::start(&stage.client, &stage.storage).unwrap(),
+    );
+    sleep(SECOND);
+    let moved: Vec<u64> =
+        reads.iter().zip(before).map(|(read, before)| read.received_bytes() - before).collect();
+    let request = Spread::of(requests.finish().unwrap()).unwrap();
+    assert!(
+        request.median_ms < 3.0 && moved.iter().all(|&bytes| bytes > 1_000_000),
+        "{request:?} beside {moved:?}"
+    );
 }
 
 #[test]

@@ -137,6 +137,8 @@ fn users_cannot_use_up_the_room_for_roots_jobs() {
     assert!(
         matches!(&second, Err(Refusal::Impossible(why)) if why.contains("\"whole\" has the whole"))
     );
+    hear(&mut situation, 0, "next", start()).unwrap();
+    assert_eq!(job_of(&situation, 99, "/").unwrap(), "next");
 }
 
 #[test]

@@ -70,6 +70,7 @@ pub struct Simulator {
     pub now: Time,
     events: BinaryHeap<Reverse<(Time, Event)>>,
     link_free: Time,
+    last_congestion: Time,
     flows: Vec<Flow>,
     /// When it began, and the bytes unsent and unacknowledged.
     burst: (Time, u64, u32),
@@ -97,6 +98,7 @@ impl Simulator {
             now,
             events: [(now, Event::Tick), (first_burst, Event::BurstBegins)].map(Reverse).into(),
             link_free: now,
+            last_congestion: Time::default(),
             flows: (0..flows).map(|_| Flow::default()).collect(),
             burst: Default::default(),
             sample: Sample::default(),
@@ -223,10 +225,16 @@ impl Simulator {
                 total_ns: (self.now - since).as_nanos() as u64,
                 held_ns: held.as_nanos() as u64,
                 held_is_exact: 1,
+                since_congestion_ns: (self.now - self.last_congestion)
+                    .min(Duration::from_secs(1))
+                    .as_nanos() as u32,
                 delivered_bytes: (flow.acked - acked) as u32,
                 ..Default::default()
             };
             let verdict = self.shaper.end_round_trip(&mut flow.flight, &trip);
+            if verdict.met_congestion != 0 {
+                self.last_congestion = self.now;
+            }
             fabric.round_trips += u64::from(verdict.tells_queue);
             fabric.queue += Duration::from_nanos(verdict.fabric_queue_ns);
             self.sample.lanes.bulk.yielded |= verdict.yielded != 0;

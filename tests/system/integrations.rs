@@ -315,10 +315,13 @@ fn the_prolog_starts_a_job_with_its_user_and_cgroup_and_the_epilog_ends_it() {
     assert_eq!(cgroup_with("SLURM_JOB_SLUID=sAB RELEASE=26.05.0"), "*/job_42");
 
     slurmd.run("prolog-whole-node", "SLURM_JOB_ID=43 SLURM_JOB_END_TIME=99999999999");
-    assert!(slurmd.run("prolog-whole-node", "SLURM_JOB_ID=44").contains("has the whole node"));
-    let (first, second) = (job(&daemon, "43"), job(&daemon, "44"));
+    let first = job(&daemon, "43");
     assert!(first["whole_node"] == true && first["expires_in_s"].as_f64() > Some(3e7), "{first}");
-    assert_eq!(second["cgroup"], "*/job_44");
+    slurmd.run("prolog-whole-node", "SLURM_JOB_ID=44");
+    assert_eq!(
+        (job(&daemon, "43"), job(&daemon, "44")["whole_node"].clone()),
+        (Value::Null, true.into())
+    );
 }
 
 #[test]

@@ -143,6 +143,10 @@ impl Director {
             self.sharing.sending(floor.slices).map(|(slice, _)| self.paths.of(slice)).max()
         };
         let claims = || due.iter().filter(|(floor, _)| last_path(floor).unwrap_or(0) >= index);
+        let within_its_path = |(floor, due): &(&Term, Due)| {
+            let thinnest = self.paths.0[last_path(floor).unwrap_or(0)].controller.link_rate();
+            due.rate.min(thinnest.unwrap_or(due.rate))
+        };
         let announced = situation.jobs().filter_map(|(_, job)| Some((job.announced()?, job)));
         let announced = announced.min_by_key(|(burst, _)| burst.due);
         let phases: Vec<_> = situation.jobs().map(|(_, job)| job.phase()).collect();
@@ -151,7 +155,7 @@ impl Director {
             announced: announced.map(|(burst, _)| burst),
             steps_are_interrupted: !phases.is_empty()
                 && phases.iter().all(|phase| phase.is_some_and(|phase| phase.interrupts_steps())),
-            claimed: claims().fold(Rate::ZERO, |sum, (_, due)| sum.plus(due.rate)),
+            claimed: claims().map(within_its_path).fold(Rate::ZERO, Rate::plus),
             rdma: if index == 0 { detail.rdma } else { Rate::ZERO },
         };
         let claimant =

@@ -17,6 +17,9 @@ const TURN: Duration = Duration::from_millis(50);
 const RATE_MEMORY: Duration = Duration::from_millis(200);
 /// A slice that sends less than this in a turn has only stragglers and ACKs.
 const LEAST_BYTES: u64 = 16 * 1024;
+/// A checkpoint that goes on during a burst finds its ACKs queued behind the burst's other half.
+/// Windows that had to grow into that would leave the link idle meanwhile.
+const CLAIMED_WINDOW: Duration = Duration::from_millis(1);
 /// Room above a slice's rate, so that it can show that it wants more.
 const ROOM_TO_GROW: f64 = 1.5;
 
@@ -105,7 +108,10 @@ impl Sharing {
             let mut due =
                 account.settle(floor.accounted_rate(), sent, restrained, elapsed, usual_window);
             if floor.cause.source == Source::Urgent {
-                due.rate = floor.rate;
+                due.rate = if restrained { floor.rate } else { Rate::ZERO };
+            }
+            if matches!(floor.origin, Origin::Checkpoint(_)) {
+                due.least_window = due.least_window.max(due.rate.bytes_in(CLAIMED_WINDOW));
             }
             (exists && due.rate > Rate::ZERO).then_some((floor, due))
         };
