@@ -606,6 +606,7 @@ struct meters {
 struct slice_meter {
 	__u64 bytes[LANE_COUNT];
 	__u64 acked_bytes[LANE_COUNT];
+	/* Also packets that a stamp held back. */
 	__u64 bulk_yields;
 	__u64 round_trips;
 	__u64 fabric_queue_ns;

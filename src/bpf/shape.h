@@ -196,6 +196,16 @@ __noinline int place_packet(const struct flow *flow, enum lane id, const struct 
 	return 0;
 }
 
+/* Under HTB, the slice's backlog says the same. */
+__noinline int note_wait(const struct flow *flow, __u64 now)
+{
+	struct slice_meter *of_slice = slice_meter(flow, DIR_EGRESS, now);
+
+	if (of_slice)
+		of_slice->bulk_yields++;
+	return 0;
+}
+
 /* Returns false if the packet must be dropped; else fills in `departure`. */
 static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pkt,
 				  struct flow *flow, struct lane_meter *meter, __u64 now,
@@ -233,6 +243,8 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 		__u64 added = stamp(skb, stream, max_u64(placed.depart_ns, sided_until), now);
 
 		meter->delay_ns += added;
+		if (added && id == LANE_BULK)
+			note_wait(flow, now);
 		departure->held_ns = min_u64(added, placed.queue_ns);
 		departure->due_ns = max_u64(skb->tstamp, now) - departure->held_ns;
 	} else {

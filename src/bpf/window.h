@@ -49,13 +49,21 @@ static __always_inline void follow_slice(struct flight *flight, const struct flo
 	flight->least_multiple = slice ? slice->least_multiple[dir % DIR_COUNT] : 0;
 }
 
+/* A slice whose own ceiling is lower would gain by going there. */
+static __always_inline bool slows_down(struct account siding, const struct flow *flow, __u64 now)
+{
+	const struct slice *slice = slice_of(flow, now);
+
+	return siding.schedule->cost > (slice ? slice->cost : 0);
+}
+
 static __always_inline bool awaits_siding(const struct flow *flow, __u64 now)
 {
 	struct account siding;
 
 	return flow->streams[DIR_EGRESS].flight.congested && flow->facts.lane == LANE_BULK &&
 	       open_account(&siding, way_of(path_of(flow, now), DIR_EGRESS), BUDGET_SIDING, now) &&
-	       siding.schedule->cost;
+	       slows_down(siding, flow, now);
 }
 
 /* A turn in the siding that outlasts the burst would leave the link idle. */
@@ -150,8 +158,9 @@ __noinline int take_siding(struct flow *flow, const struct packet *pkt, __u64 no
 	if (!stream->flight.congested && (is_held || !yields_to_burst(flow, dir, now)))
 		return 0;
 
-	if (dir == DIR_INGRESS &&
-	    outlasts_arriving_burst(way, now, span_ns(siding.schedule->cost, &req)))
+	if (dir == DIR_EGRESS ?
+		    !slows_down(siding, flow, now) :
+		    outlasts_arriving_burst(way, now, span_ns(siding.schedule->cost, &req)))
 		return 0;
 	*until = enter_siding(siding, &req);
 	if (*until) {

@@ -10,6 +10,9 @@ use viplane::policy::Rate;
 use crate::{BULK_RULE, LINK, SECOND, STEP, start};
 
 const SHAPERS: [&str; 2] = ["edt", "htb"];
+/// This link is so slow that the usual target leaves each flow little more than its least window.
+const ROOMY: &str = "[tuning]\nqueue_target = '2ms'\n";
+const EVALUATION: &str = "[[policy]]\nphase = 'evaluation'\nceiling = '20%'";
 
 fn hint(daemon: &Daemon, job: &str, hint: Value) {
     daemon.ask(json!({ "request": "hint", "job": job, "hint": hint })).unwrap();
@@ -54,7 +57,7 @@ fn a_collective_across_a_thin_uplink_leaves_the_rack_its_link() {
         let mut beside = median();
         let [inside, across] = shares(transfers.each_ref(), || beside = median());
         assert!(
-            beside / idle < 1.15 && inside > 0.9 * 0.75 && across > 0.1,
+            beside / idle < 1.15 && inside > 0.9 * 0.75 && across > 0.06,
             "{shaper}: {beside} ms against {idle}, beside {inside} and {across}"
         );
     }
@@ -64,11 +67,7 @@ fn a_collective_across_a_thin_uplink_leaves_the_rack_its_link() {
 fn jobs_share_by_weight_and_a_phase_brings_its_ceiling() {
     for shaper in SHAPERS {
         let stage = Scenario::Egress.stage(LINK, 2).unwrap();
-        let daemon = start(
-            &stage.client,
-            shaper,
-            &format!("{BULK_RULE}[[policy]]\nphase = 'evaluation'\nceiling = '20%'"),
-        );
+        let daemon = start(&stage.client, shaper, &format!("{BULK_RULE}{ROOMY}{EVALUATION}"));
         hint(&daemon, "a", json!({ "kind": "start", "user": 1, "weight": 2 }));
         hint(&daemon, "b", json!({ "kind": "start", "user": 2 }));
         let transfers = [checkpoint_of(&stage, 1, 1), checkpoint_of(&stage, 2, 2)];

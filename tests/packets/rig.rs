@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use viplane::control::{Controller, Plan, Sample, Settings, Time};
 use viplane::datapath::{
-    Flow, Hook, LoadOptions, Programs, RuleMaps, ShaperKind, Skb, Tables, Totals, test_run,
+    Flow, Hook, LoadOptions, Programs, RuleMaps, ShaperKind, Skb, Slices, Tables, Totals, test_run,
 };
 use viplane::policy::{
     Classifier, Config, Direction, Editions, Lane, PerDirection, PerLane, Placement, Rate,
@@ -130,6 +130,10 @@ impl Rig {
             ..controllers[way].step(&sample).plan
         });
         self.advance(Duration::ZERO);
+    }
+
+    pub fn slices(&mut self) -> &mut Slices {
+        &mut self.loaded.as_mut().unwrap().programs.slices
     }
 
     pub fn place(&mut self, placement: Placement) {

@@ -77,6 +77,18 @@ fn bulk_keeps_to_its_uplink_and_its_slices_ceiling_while_the_lease_lasts() {
 }
 
 #[test]
+fn a_stamp_that_holds_a_slices_bulk_shows_that_it_wants_more() {
+    let mut rig = racks(ShaperKind::Edt, across());
+    let slices = [0, 1].map(|tier| Slice { job: 0, tier });
+    rig.slices().sample(&slices).unwrap();
+    rig.send(&data(NEAR));
+    spacing(&rig, FAR);
+    let samples = rig.slices().sample(&slices).unwrap();
+    let told = samples.iter().map(|(_, sample)| (sample.egress.yielded, sample.egress.bytes.bulk));
+    assert_eq!(told.collect::<Vec<_>>(), [(false, 1454), (true, 12 * u64::from(GSO_BYTES))]);
+}
+
+#[test]
 fn a_slice_has_its_own_class_under_htb() {
     let rig = racks(ShaperKind::Htb, SlicePlan { queue_share: Some(1), ..across() });
     let classes = [NEAR, FAR].map(|peer| rig.send(&data(peer)).skb.priority & 0xffff);

@@ -199,3 +199,52 @@ fn a_read_leaves_the_siding_before_a_burst_ends() {
         assert_eq!(waited, waits, "with {expected_ms} ms to go");
     }
 }
+
+#[test]
+fn data_that_a_rounded_window_allowed_ends_no_round_trip() {
+    let mut read = Connection::open(Ingress, ShaperKind::Edt, false);
+    let plan = &mut read.rig.plans.ingress;
+    plan.lanes.bulk.steering.as_mut().unwrap().least_window += 1;
+    plan.siding_rate = None;
+    let rounded = LEAST + (1 << SCALE);
+    assert_eq!(read.trips(6, MS * 5, NO_QUEUE), rounded);
+
+    let send = |read: &Connection, offset: u32, bytes: u32| {
+        let data = Frame {
+            seq: read.sent.wrapping_add(offset),
+            ..read.frame(read.rig.now.before(MS * 5))
+        };
+        read.pass(&data.carrying(vec![1; bytes as usize]), true);
+    };
+    send(&read, 0, SEGMENT);
+    read.pass(
+        &Frame { ack_seq: read.sent.wrapping_add(SEGMENT), ..read.frame(read.rig.now) },
+        false,
+    );
+    send(&read, SEGMENT, rounded - SEGMENT);
+    read.rig.advance(MS * 5);
+    let before = read.totals().yields;
+    send(&read, rounded, SEGMENT);
+    assert_eq!(read.totals().yields, before + 1);
+}
+
+#[test]
+fn a_flow_that_awaits_the_siding_may_send_no_more_until_all_is_acknowledged() {
+    let mut write = Connection::open(Egress, ShaperKind::Edt, false);
+    write.rig.plans.egress.siding_rate = None;
+    assert_eq!(write.trips(6, MS * 5, NO_QUEUE), LEAST);
+    let mut window_after_half = |siding_rate| {
+        write.rig.plans.egress.siding_rate = siding_rate;
+        let data = Frame { seq: write.sent, ..write.frame(write.rig.now) };
+        write.pass(&data.carrying(vec![1; 2 * SEGMENT as usize]), true);
+        write.rig.advance(MS * 5);
+        let mut ack = || {
+            write.sent = write.sent.wrapping_add(SEGMENT);
+            let ack = Frame { ack_seq: write.sent, ..write.frame(write.rig.now) };
+            u32::from(write.pass(&ack, false).1) << SCALE
+        };
+        [ack(), ack()]
+    };
+    assert_eq!(window_after_half(None), [LEAST, LEAST]);
+    assert_eq!(window_after_half(Some(LINK.scaled(0.01))), [LEAST - SEGMENT, LEAST]);
+}

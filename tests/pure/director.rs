@@ -95,7 +95,7 @@ impl Node {
     /// One burst, so that there is a job to protect.
     fn warm_up(&mut self, job: u8) {
         self.sending.push((slice(job, 0), Lane::Vip, LINK));
-        self.run(10);
+        self.run(20);
         self.sending.pop();
         self.run(10);
     }
@@ -227,11 +227,25 @@ fn an_urgent_checkpoint_takes_no_more_than_its_jobs_share() {
 }
 
 #[test]
+fn bursts_give_up_nothing_that_a_ceiling_or_an_uplink_keeps_from_a_checkpoint() {
+    for (config, tier, claimed) in
+        [("[[policy]]\nceiling = '10%'", 0, LINK.scaled(0.1)), ("", 1, UPLINK)]
+    {
+        let mut node = Node::new(config);
+        node.hint(0, "a", json!({ "kind": "urgent" }));
+        node.hint(1, "made up", json!({ "kind": "start" }));
+        node.sending = vec![(slice(0, tier), Lane::Bulk, claimed), (slice(0, 0), Lane::Vip, LINK)];
+        assert_eq!(
+            link_plan(&node.run(200)).lanes.vip.ceiling,
+            Some(LINK.scaled(0.99).less(claimed))
+        );
+    }
+}
+
+#[test]
 fn an_announced_burst_clears_the_link_until_the_job_has_cried_wolf() {
     let mut node = Node::new("");
     node.sending = vec![(slice(0, 0), Lane::Bulk, LINK)];
-    node.hint(1, "a", json!({ "kind": "start" }));
-    node.warm_up(1);
     let is_believed = |node: &mut Node| {
         node.hint(1, "a", json!({ "kind": "burst", "bytes": "2.5MB", "due_in": "40ms" }));
         let due = node.now + SECOND / 25;
@@ -240,9 +254,14 @@ fn an_announced_burst_clears_the_link_until_the_job_has_cried_wolf() {
         assert_eq!(causes(&node.run(40))[0], (Reason::Forecast, Source::Hint));
         true
     };
+    assert!(!is_believed(&mut node));
+    node.warm_up(1);
     assert_eq!([(); 4].map(|()| is_believed(&mut node)), [true, true, true, false]);
     node.warm_up(1);
     assert!(is_believed(&mut node));
+
+    node.hint(1, "a", json!({ "kind": "burst", "bytes": "1TB", "due_in": "7d" }));
+    assert!(link_plan(&node.tick()).expected_burst_bytes < 1000);
 }
 
 #[test]

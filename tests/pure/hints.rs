@@ -46,6 +46,10 @@ fn a_user_speaks_only_for_their_own_traffic() {
     assert_eq!(job_of(&situation, 1002, "/slurm/job_42").unwrap(), "implied");
     assert_eq!(job_of(&situation, 1003, "/"), None);
 
+    hear(&mut situation, 0, "43", json!({ "kind": "start", "user": 1002, "whole_node": true }))
+        .unwrap();
+    assert_eq!(job_of(&situation, 1002, "/").unwrap(), "43");
+
     situation.take_news();
     let before = format!("{situation:?}");
     for (uid, job, hint) in [

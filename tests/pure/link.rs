@@ -167,3 +167,21 @@ fn a_standard_flow_outweighs_a_bulk_one_at_a_shared_queue() {
     };
     assert!((7.9..8.1).contains(&(settled_window(Lane::Standard) / settled_window(Lane::Bulk))));
 }
+
+/// A flow that never did could keep a queue of any length, and add to it in each epoch.
+#[test]
+fn every_flow_drains_its_queue_now_and_then_at_little_cost() {
+    let mut shaper = NativeShaper::default();
+    shaper
+        .follow(&Controller::new(settings(None, Lanes::default())).step(&Default::default()).plan);
+    for (rtt_ms, probed_ms) in [(1, 12), (24, 104), (40, 84), (900, 104)] {
+        let flight = intf::flight {
+            window_bytes: 1 << 20,
+            epoch_rtt_ns: rtt_ms * 1_000_000,
+            ..Default::default()
+        };
+        let two_epochs = (0..1 << 32).step_by(1_000_000).map(Time::from_nanos);
+        let probing = two_epochs.filter(|&now| shaper.allowed_flight(&flight, now) == Some(3000));
+        assert_eq!(probing.count(), probed_ms, "at {rtt_ms} ms");
+    }
+}

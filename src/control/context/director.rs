@@ -9,8 +9,11 @@ use super::telemetry::Brake;
 use super::terms::{Origin, Term, Terms, Treatment};
 use super::{Context, Detail, Progress, Situation, Slice, SliceDecision, SlicePlan, Source};
 use crate::control::floor::Due;
-use crate::control::{Controller, Outcome, Outlook, Reason, Sample, Settings, Time};
+use crate::control::{Announced, Controller, Outcome, Outlook, Reason, Sample, Settings, Time};
 use crate::policy::{Direction, MAX_JOBS, MAX_TIERS, Rate};
+
+/// One GSO packet in 100 ms.
+const TRICKLE: Rate = Rate::mbit(5);
 
 #[derive(Debug)]
 pub struct Directed {
@@ -102,15 +105,19 @@ impl Director {
         let slices: Vec<Slice> = detail.slices.iter().map(|&(slice, _)| slice).collect();
         let terms = Terms { situation, slices: &slices, link: self.link().link_rate() };
         let treatments = slices.iter().map(|&slice| (slice, terms.treatment(slice))).collect();
-        let floors = terms.floors(settings.direction, now);
-        if self.sharing.observe(now, &detail.slices) {
+        let has_turned = self.sharing.observe(now, &detail.slices);
+        let ceilings = self.ceilings(&terms);
+        let mut floors = terms.floors(settings.direction, now);
+        floors.iter_mut().for_each(|floor| floor.rate = self.usable(floor, floor.rate, &ceilings));
+        if has_turned {
             for index in 0..self.paths.0.len() {
                 let on_path = terms.those(|slice| self.paths.of(slice) == index);
                 self.sharing.rebalance(on_path, &floors, &treatments);
             }
         }
         let usual = self.link().least_window();
-        let due = self.sharing.due_floors(&floors, &detail.slices, (now, elapsed), usual);
+        let mut due = self.sharing.due_floors(&floors, &detail.slices, (now, elapsed), usual);
+        due.iter_mut().for_each(|(floor, due)| due.rate = self.usable(floor, due.rate, &ceilings));
 
         let mut paths: Vec<PathOutcome> = Vec::new();
         for index in 0..self.paths.0.len() {
@@ -125,10 +132,29 @@ impl Director {
             paths.push(path);
         }
 
-        let ceilings = self.ceilings(&terms);
         let decisions = self.decide(detail, situation, &floors, &ceilings, &treatments);
         let slices = self.plan_slices(&terms, ceilings, (&floors, &due), &treatments, &paths);
         Directed { paths, slices, decisions }
+    }
+
+    fn last_path(&self, floor: &Term) -> usize {
+        self.sharing.sending(floor.slices).map(|(slice, _)| self.paths.of(slice)).max().unwrap_or(0)
+    }
+
+    /// What is taken from bursts for a floor that its slices cannot use would go to waste.
+    fn usable(&self, floor: &Term, rate: Rate, ceilings: &[Term]) -> Rate {
+        let senders = || self.sharing.sending(floor.slices).map(|(slice, _)| slice);
+        let binds = |ceiling: &&Term| {
+            senders().next().is_some() && senders().all(|slice| ceiling.slices.has(slice))
+        };
+        let nearest = senders().map(|slice| self.paths.of(slice)).min().unwrap_or(0);
+        let path = self.paths.0[nearest].controller.link_rate();
+        ceilings.iter().filter(binds).map(|ceiling| ceiling.rate).chain(path).fold(rate, Rate::min)
+    }
+
+    /// The least that a passing ceiling leaves. A packet's debt at a lower one would outlast it.
+    fn least_ceiling(&self) -> Rate {
+        self.link().limits().bulk.floor.max(TRICKLE)
     }
 
     fn step_path(
@@ -139,15 +165,15 @@ impl Director {
         situation: &Situation,
         due: &[(&Term, Due)],
     ) -> PathOutcome {
-        let last_path = |floor: &Term| {
-            self.sharing.sending(floor.slices).map(|(slice, _)| self.paths.of(slice)).max()
-        };
-        let claims = || due.iter().filter(|(floor, _)| last_path(floor).unwrap_or(0) >= index);
-        let within_its_path = |(floor, due): &(&Term, Due)| {
-            let thinnest = self.paths.0[last_path(floor).unwrap_or(0)].controller.link_rate();
-            due.rate.min(thinnest.unwrap_or(due.rate))
-        };
-        let announced = situation.jobs().filter_map(|(_, job)| Some((job.announced()?, job)));
+        let claims = || due.iter().filter(|(floor, _)| self.last_path(floor) >= index);
+        let announced = situation.jobs().filter_map(|(slot, job)| {
+            // Only the job whose bursts these are can know their size.
+            let burst = job.announced(link.now)?;
+            Some((
+                Announced { bytes: if slot == self.protected { burst.bytes } else { 0 }, ..burst },
+                job,
+            ))
+        });
         let announced = announced.min_by_key(|(burst, _)| burst.due);
         let phases: Vec<_> = situation.jobs().map(|(_, job)| job.phase()).collect();
         let outlook = Outlook {
@@ -155,7 +181,7 @@ impl Director {
             announced: announced.map(|(burst, _)| burst),
             steps_are_interrupted: !phases.is_empty()
                 && phases.iter().all(|phase| phase.is_some_and(|phase| phase.interrupts_steps())),
-            claimed: claims().map(within_its_path).fold(Rate::ZERO, Rate::plus),
+            claimed: claims().fold(Rate::ZERO, |sum, (_, due)| sum.plus(due.rate)),
             rdma: if index == 0 { detail.rdma } else { Rate::ZERO },
         };
         let claimant =
@@ -183,7 +209,7 @@ impl Director {
         if self.link().settings().direction == Direction::Ingress {
             return Vec::new();
         }
-        let (mut ceilings, floor) = (terms.ceilings(), self.link().limits().bulk.floor);
+        let (mut ceilings, floor) = (terms.ceilings(), self.least_ceiling());
         for ((tier, brake), &report) in (0..).zip(&mut self.brakes).zip(&terms.situation.reports) {
             let sending = self.sharing.sending(beyond(terms, tier)).map(|(_, bps)| bps);
             let sending = sending.reduce(|a, b| a + b).map(|bps| Rate::from_bps(bps as u64));
@@ -215,7 +241,7 @@ impl Director {
             outcome.is_claimed_from_burst && !due.iter().any(|(floor, _)| floor.slices.has(slice))
         };
         if sends && !due.is_empty() {
-            let (rate, slices) = (link.limits().bulk.floor, terms.those(is_taken));
+            let (rate, slices) = (self.least_ceiling(), terms.those(is_taken));
             ceilings.push(Term { slices, ..fabric_term(terms, 0, rate, Source::Config) });
         }
 

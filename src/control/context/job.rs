@@ -6,15 +6,16 @@ use super::Checkpoint;
 use crate::control::{Announced, Time};
 use crate::policy::{JobScope, Phase, Weight};
 
-/// An announced burst holds other jobs' bulk. After this many that did not come, a job's word
-/// counts again only once it has kept it.
+/// An announced burst holds other jobs' bulk. So a job's word counts only once it has kept it,
+/// and until this many in a row did not come.
 const MOST_FALSE_ALARMS: u8 = 3;
 /// A burst has come once this much of it has, and is over at the second share.
 const BEGUN_SHARE: f64 = 0.1;
 const ENDED_SHARE: f64 = 0.95;
 const LEAST_BURST_BYTES: f64 = 4096.0;
-/// How late a burst may be, when its size is not known.
-pub(super) const BURST_PATIENCE: Duration = Duration::from_millis(100);
+/// An announcement stands in for the forecast from this long before it is due, to this long after.
+const NEAR: Duration = Duration::from_millis(100);
+const LONGEST_BURST: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
@@ -38,7 +39,8 @@ pub(super) struct Told {
     /// With when it expires.
     pub phase: Option<(Phase, Time)>,
     burst: Option<Expected>,
-    false_alarms: u8,
+    /// How many more false alarms are forgiven.
+    credit: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,8 +62,9 @@ impl Job {
         self.told.phase.map(|(phase, _)| phase)
     }
 
-    pub(super) fn announced(&self) -> Option<Announced> {
-        let burst = self.told.burst.filter(|_| self.told.false_alarms < MOST_FALSE_ALARMS)?;
+    pub(super) fn announced(&self, now: Time) -> Option<Announced> {
+        let burst =
+            self.told.burst.filter(|burst| self.told.credit > 0 && burst.due - now <= NEAR)?;
         Some(Announced { due: (!burst.has_begun()).then_some(burst.due), bytes: burst.bytes })
     }
 
@@ -86,17 +89,16 @@ impl Told {
         let Some(burst) = &mut self.burst else { return };
         burst.sent = burst.sent.saturating_add(vip_bytes);
         let has_ended = burst.has_begun() && burst.sent as f64 >= burst.bytes as f64 * ENDED_SHARE;
-        if has_ended || burst.expires <= now {
+        let is_overdue = now - burst.due > if burst.has_begun() { LONGEST_BURST } else { NEAR };
+        if has_ended || is_overdue || burst.expires <= now {
             self.drop_burst(now);
         }
     }
 
     fn drop_burst(&mut self, now: Time) {
         match self.burst.take() {
-            Some(burst) if burst.has_begun() => self.false_alarms = 0,
-            Some(burst) if burst.due <= now => {
-                self.false_alarms = self.false_alarms.saturating_add(1);
-            }
+            Some(burst) if burst.has_begun() => self.credit = MOST_FALSE_ALARMS,
+            Some(burst) if burst.due - now <= NEAR => self.credit = self.credit.saturating_sub(1),
             _ => {}
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::job::{BURST_PATIENCE, Told};
+use super::job::Told;
 use super::telemetry::Report;
 use super::terms::Terms;
 use super::{Checkpoint, CheckpointState, Job, Slice};
@@ -100,6 +100,8 @@ impl Situation {
     pub fn scopes(&self) -> JobScopes {
         let mut jobs: Vec<_> =
             self.jobs().filter_map(|(slot, job)| Some((slot, job, job.scope.clone()?))).collect();
+        let has_the_node = self.job(0).and_then(|job| job.uid);
+        jobs.retain(|(_, job, _)| job.is_roots || job.uid != has_the_node);
         jobs.sort_by_key(|(_, job, scope)| (!job.is_roots, scope.cgroup.is_none()));
         JobScopes(jobs.into_iter().map(|(slot, _, scope)| (slot, scope)).collect())
     }
@@ -318,7 +320,7 @@ impl Situation {
             Hint::Phase { phase } => {
                 let begins_burst = phase == Phase::Collective && job.phase() != Some(phase);
                 if begins_burst && !job.told.awaits_burst() {
-                    job.told.expect_burst(now, said.at, 0, now + BURST_PATIENCE);
+                    job.told.expect_burst(now, said.at, 0, expires);
                 }
                 job.told.phase = Some((phase, expires));
             }

@@ -53,7 +53,7 @@ pub struct SliceSample {
     pub bytes: PerLane<u64>,
     /// TCP payload that was acknowledged, outside the vip lane.
     pub written_bytes: u64,
-    /// Whether a bulk flow was held back by its window.
+    /// Whether a bulk flow was held back, by its window or by a stamp.
     pub yielded: bool,
     /// Of its bulk, where it has a queue of its own.
     pub queue: Duration,

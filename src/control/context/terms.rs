@@ -113,7 +113,9 @@ impl Terms<'_> {
     fn of_checkpoint(&self, slot: u8, job: &Job, now: Time) -> Option<Term> {
         let checkpoint = job.checkpoint?;
         let weight = |slot| f64::from(self.weight(slot).0);
-        let share = weight(slot) / self.situation.jobs().map(|(slot, _)| weight(slot)).sum::<f64>();
+        // Anyone can make up jobs, so those count only against their like.
+        let rivals = self.situation.jobs().filter(|(_, other)| other.is_roots || !job.is_roots);
+        let share = weight(slot) / rivals.map(|(slot, _)| weight(slot)).sum::<f64>();
         let carriers = f64::from(self.situation.carriers[usize::from(slot)].max(1));
         let wanted = checkpoint.wanted_rate(now)?.scaled(1.0 / carriers);
         let source = if checkpoint.is_urgent { Source::Urgent } else { Source::Deadline };

@@ -29,7 +29,7 @@ pub(super) fn rebalance(rivals: &mut [Rival]) {
     let most = rivals.iter().map(|rival| rival.factor).fold(f64::MIN_POSITIVE, f64::max);
     let relative = |rival: &Rival| (rival.factor / most).max(LEAST_FACTOR * LEAST_FACTOR);
     let lift = (LEAST_FACTOR / rivals.iter().map(relative).fold(1.0, f64::min)).max(1.0);
-    rivals.iter_mut().for_each(|rival| rival.factor = relative(rival) * lift);
+    rivals.iter_mut().for_each(|rival| rival.factor = (relative(rival) * lift).max(LEAST_FACTOR));
 }
 
 /// Splits `whole` by weight, and passes on what one does not want. Each is its weight and its want.
