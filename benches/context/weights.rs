@@ -1,11 +1,9 @@
 //! Two users' jobs on one node use the same store. The heavier has fewer streams, so TCP alone
 //! would give it a fifth of the link.
 
-use std::net::TcpStream;
-use std::thread::{self, sleep};
+use std::thread::sleep;
 
-use anyhow::{Context, Result};
-use nix::unistd::{Uid, setfsuid};
+use anyhow::Result;
 use serde_json::json;
 use viplane::lab::{Side, Transfer};
 
@@ -56,19 +54,11 @@ fn trial(setting: Setting, from: Side, has_weights: bool) -> Result<(f64, f64)> 
 impl Job {
     /// The node connects, whichever side sends.
     fn transfer(&self, rig: &Rig, from: Side) -> Result<Transfer> {
-        let mut connections = self.connect(rig)?;
+        let connect = |_| rig.node.connect_as(self.uid, &rig.storage, 0);
+        let mut connections = (0..self.streams).map(connect).collect::<Result<Vec<_>>>()?;
         if from == Side::Far {
             connections.iter_mut().for_each(|ends| ends.reverse());
         }
         Transfer::over(connections)
-    }
-
-    /// A socket belongs to the file system user of the thread that opens it.
-    fn connect(&self, rig: &Rig) -> Result<Vec<[TcpStream; 2]>> {
-        let as_user = || {
-            setfsuid(Uid::from_raw(self.uid));
-            (0..self.streams).map(|_| rig.node.connect(&rig.storage, 0)).collect()
-        };
-        thread::scope(|scope| scope.spawn(as_user).join()).ok().context("connecting panicked")?
     }
 }

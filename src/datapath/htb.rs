@@ -27,7 +27,7 @@ use super::edt::put_root;
 use super::intf::htb_class as id;
 use crate::control::context::Slice;
 use crate::control::{LanePlan, Plan, Time};
-use crate::host::htb::{self, Bucket, Class};
+use crate::host::htb::{self, Bucket, Class, USUAL_QUANTUM};
 use crate::host::qdisc::{Handle, Qdisc, Stats};
 use crate::host::{Device, Netlink, ROOT_HANDLE};
 use crate::policy::{Lane, PerDirection, PerLane, Rate};
@@ -41,6 +41,7 @@ const CEILING_CREDIT: Duration = Duration::from_millis(4);
 const TRICKLE: Rate = Rate::from_bps(2_800_000);
 /// Vip traffic that outruns the link rate we were told must not store up debt without end.
 const MAX_LINK_DEBT: Duration = Duration::from_millis(50);
+const LEAST_QUANTUM: u64 = 3000;
 const MAX_LEAF_BYTES: u64 = 256 << 20;
 /// With Ethernet, IPv4 and timestamps.
 const ACK_BYTES: f64 = 66.0;
@@ -133,6 +134,7 @@ impl HtbShaper {
         let paths = || std::iter::once(&orders.link).chain(&orders.uplinks);
         let sided = paths().filter_map(|path| path.egress.siding_rate).min();
         let sided_acks = paths().filter_map(|path| ack_siding_rate(&path.ingress)).min();
+        let quantum = data_quantum(orders);
         let mut classes = vec![
             link_class(id::HTB_LINK, self.link_rate),
             vip_class(id::HTB_VIP, id::HTB_LINK, plan),
@@ -141,7 +143,7 @@ impl HtbShaper {
             lane_class(id::HTB_STANDARD_HEAVY, id::HTB_STANDARD, &borrower, Lane::Standard),
             lane_class(id::HTB_BULK, id::HTB_LINK, &bulk, Lane::Bulk),
             lane_class(id::HTB_BULK_LIGHT, id::HTB_BULK, &light_bulk, Lane::Standard),
-            part(id::HTB_BULK_DATA, Rate::ZERO, None),
+            Class { quantum, ..part(id::HTB_BULK_DATA, Rate::ZERO, None) },
             part(id::HTB_BULK_DATA_SIDING, Rate::ZERO, sided),
             part(id::HTB_BULK_ACKS, Rate::MAX, None),
             part(id::HTB_BULK_ACKS_SIDING, sided_acks.unwrap_or(Rate::MAX), sided_acks),
@@ -150,7 +152,7 @@ impl HtbShaper {
         let queued =
             queued.filter_map(|(slice, plan)| Some((slice, plan.ceiling, plan.queue_share?)));
         classes.extend(queued.clone().map(|(slice, ceiling, weight)| Class {
-            weight: weight.into(),
+            quantum: quantum * u32::from(weight),
             ..part(class_of(slice), Rate::ZERO, ceiling)
         }));
 
@@ -203,6 +205,15 @@ impl HtbShaper {
     }
 }
 
+/// Steered flows keep only their target queued, so a longer turn would starve the other slices.
+fn data_quantum(orders: &Orders) -> u32 {
+    let plan = &orders.link.egress;
+    let has_rivals = orders.slices.iter().any(|(_, plans)| plans.egress.queue_share.is_some());
+    let steered = plan.link_rate.zip(plan.lanes.bulk.steering).filter(|_| has_rivals);
+    let queued = steered.map_or(u64::MAX, |(rate, steering)| rate.bytes_in(steering.target));
+    queued.clamp(LEAST_QUANTUM, USUAL_QUANTUM.into()) as u32
+}
+
 fn class_of(slice: Slice) -> id {
     id(id::HTB_FIRST_SLICE.0 + slice.id() as u32 * id::HTB_CLASS_STEP.0)
 }
@@ -223,12 +234,26 @@ fn bucket(rate: Rate, credit: Duration) -> Bucket {
 
 fn link_class(class: id, rate: Rate) -> Class {
     let rate = bucket(rate, LINK_CREDIT);
-    Class { id: handle(class), parent: ROOT_HANDLE, rate, ceil: rate, priority: 0, weight: 1 }
+    Class {
+        id: handle(class),
+        parent: ROOT_HANDLE,
+        rate,
+        ceil: rate,
+        priority: 0,
+        quantum: USUAL_QUANTUM,
+    }
 }
 
 fn vip_class(class: id, parent: id, plan: &Plan) -> Class {
     let rate = bucket(plan.lanes.vip.ceiling.unwrap_or(Rate::MAX), CEILING_CREDIT);
-    Class { id: handle(class), parent: handle(parent), rate, ceil: rate, priority: 0, weight: 1 }
+    Class {
+        id: handle(class),
+        parent: handle(parent),
+        rate,
+        ceil: rate,
+        priority: 0,
+        quantum: USUAL_QUANTUM,
+    }
 }
 
 /// `rank` is the lane whose place it takes when classes borrow.
@@ -239,6 +264,6 @@ fn lane_class(class: id, parent: id, lane: &LanePlan, rank: Lane) -> Class {
         rate: bucket(lane.guarantee, CEILING_CREDIT),
         ceil: bucket(lane.ceiling.unwrap_or(Rate::MAX), CEILING_CREDIT),
         priority: rank as u32,
-        weight: 1,
+        quantum: USUAL_QUANTUM,
     }
 }

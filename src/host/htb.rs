@@ -17,8 +17,8 @@ const TCA_HTB_RATE64: u16 = 6;
 const TCA_HTB_CEIL64: u16 = 7;
 const HTB_VERSION: u32 = 3;
 const LINKLAYER_ETHERNET: u8 = 1;
-/// A turn shorter than one GSO packet would not count as such.
-const QUANTUM_BYTES: u32 = 65_536;
+/// One GSO packet. A turn that is shorter than a class's packets does not count as such.
+pub const USUAL_QUANTUM: u32 = 65_536;
 
 /// A packet that names no class is not shaped, so traffic flows if our programs are gone.
 pub fn qdisc() -> Qdisc {
@@ -44,15 +44,15 @@ pub struct Class {
     pub ceil: Bucket,
     /// Lower numbers borrow first.
     pub priority: u32,
-    /// How long its turns are, among classes of one priority.
-    pub weight: u32,
+    /// The bytes in its turn, among classes of one priority.
+    pub quantum: u32,
 }
 
 impl Class {
     /// Creates the class, or changes it without disturbing its queue.
     pub fn put(&self, netlink: &mut Netlink, device: u32) -> Result<()> {
-        let quantum = QUANTUM_BYTES * self.weight;
-        let tail = [ticks(self.rate.credit), ticks(self.ceil.credit), quantum, 0, self.priority];
+        let tail =
+            [ticks(self.rate.credit), ticks(self.ceil.credit), self.quantum, 0, self.priority];
         let parameters = [
             rate_spec(self.rate.bytes_per_s),
             rate_spec(self.ceil.bytes_per_s),

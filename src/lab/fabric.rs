@@ -182,6 +182,14 @@ impl Host {
         Self { address: self.ipv6, ..self.clone() }
     }
 
+    /// A socket belongs to the file system user of the thread that opens it.
+    pub fn connect_as(&self, uid: u32, server: &Self, port: u16) -> Result<[TcpStream; 2]> {
+        self.netns.enter(|| {
+            nix::unistd::setfsuid(uid.into());
+            self.connect(server, port)
+        })
+    }
+
     /// Both ends of a new connection from this host. Port 0 takes any.
     pub fn connect(&self, server: &Self, port: u16) -> Result<[TcpStream; 2]> {
         let listener =

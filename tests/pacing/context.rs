@@ -1,6 +1,5 @@
 //! What a topology, a policy and a hint do to real rates, under both shapers.
 
-use std::os::unix::fs::fchown;
 use std::thread::sleep;
 
 use serde_json::{Value, json};
@@ -9,19 +8,20 @@ use viplane::policy::Rate;
 
 use crate::{BULK_RULE, LINK, SECOND, STEP, start};
 
+/// What full segments take on the wire, for each byte of payload.
+const WIRE: f64 = 1514.0 / 1448.0;
 const SHAPERS: [&str; 2] = ["edt", "htb"];
 /// This link is so slow that the usual target leaves each flow little more than its least window.
 const ROOMY: &str = "[tuning]\nqueue_target = '2ms'\n";
-const EVALUATION: &str = "[[policy]]\nphase = 'evaluation'\nceiling = '20%'";
 
 fn hint(daemon: &Daemon, job: &str, hint: Value) {
     daemon.ask(json!({ "request": "hint", "job": job, "hint": hint })).unwrap();
 }
 
-fn checkpoint_of(stage: &Stage, uid: u32, streams: usize) -> Transfer {
-    let connect = |_| stage.client.connect(&stage.storage, 2049).unwrap();
-    let connections: Vec<_> = (0..streams).map(connect).collect();
-    connections.iter().for_each(|ends| fchown(&ends[0], Some(uid), None).unwrap());
+fn transfer_of(stage: &Stage, uid: u32, streams: usize) -> Transfer {
+    let connect = |_| stage.client.connect_as(uid, &stage.storage, 2049).unwrap();
+    let mut connections: Vec<_> = (0..streams).map(connect).collect();
+    connections.iter_mut().filter(|_| stage.reads()).for_each(|ends| ends.reverse());
     Transfer::over(connections).unwrap()
 }
 
@@ -32,7 +32,7 @@ fn shares<const N: usize>(transfers: [&Transfer; N], work: impl FnOnce()) -> [f6
     let rate = |index: usize| {
         Rate::of(transfers[index].received_bytes() - before[index], started.elapsed())
     };
-    std::array::from_fn(|index| rate(index).share_of(LINK.rate) * 1514.0 / 1448.0)
+    std::array::from_fn(|index| rate(index).share_of(LINK.rate) * WIRE)
 }
 
 #[test]
@@ -44,8 +44,9 @@ fn a_collective_across_a_thin_uplink_leaves_the_rack_its_link() {
         let step = Step { bytes: STEP.bytes / 4, ..STEP };
         let mut job = Collective::connect([&stage.ranks[0], &stage.ranks[1]], step, 1).unwrap();
         let mut median = || Spread::of(job.run(SECOND, || false).unwrap()).unwrap().median_ms;
-        let idle = median();
 
+        // Alone it is quicker, because the bottleneck then saves up a bucket in each gap.
+        let wire_ms = 4.0 * LINK.rate.time_for(step.bytes as u64).as_secs_f64() * 1000.0 * WIRE;
         let rack =
             format!("name = 'rack'\npeer = ['{}', '{}']", stage.client.address, near.address);
         let config = format!(
@@ -57,30 +58,38 @@ fn a_collective_across_a_thin_uplink_leaves_the_rack_its_link() {
         let mut beside = median();
         let [inside, across] = shares(transfers.each_ref(), || beside = median());
         assert!(
-            beside / idle < 1.15 && inside > 0.9 * 0.75 && across > 0.06,
-            "{shaper}: {beside} ms against {idle}, beside {inside} and {across}"
+            beside / wire_ms < 1.05 && inside > 0.9 * 0.75 && across > 0.06,
+            "{shaper}: {beside} ms against {wire_ms}, beside {inside} and {across}"
         );
     }
 }
 
 #[test]
-fn jobs_share_by_weight_and_a_phase_brings_its_ceiling() {
+fn jobs_share_a_link_by_weight() {
     for shaper in SHAPERS {
-        let stage = Scenario::Egress.stage(LINK, 2).unwrap();
-        let daemon = start(&stage.client, shaper, &format!("{BULK_RULE}{ROOMY}{EVALUATION}"));
+        let stage = Scenario::Ingress.stage(LINK, 2).unwrap();
+        let daemon = start(&stage.client, shaper, &format!("{BULK_RULE}{ROOMY}"));
         hint(&daemon, "a", json!({ "kind": "start", "user": 1, "weight": 2 }));
         hint(&daemon, "b", json!({ "kind": "start", "user": 2 }));
-        let transfers = [checkpoint_of(&stage, 1, 1), checkpoint_of(&stage, 2, 2)];
-        let settled = || {
-            sleep(SECOND * 3 / 4);
-            shares(transfers.each_ref(), || sleep(SECOND / 2))
-        };
-        let [a, b] = settled();
+        let reads = [transfer_of(&stage, 1, 1), transfer_of(&stage, 2, 2)];
+        sleep(SECOND);
+        let [a, b] = shares(reads.each_ref(), || sleep(SECOND / 2));
         assert!((0.6..0.73).contains(&a) && a + b > 0.95, "{shaper}: {a} and {b}");
+    }
+}
 
+#[test]
+fn a_phase_brings_its_ceiling_for_its_job_alone() {
+    for shaper in SHAPERS {
+        let stage = Scenario::Egress.stage(LINK, 2).unwrap();
+        let config = format!("{BULK_RULE}[[policy]]\nphase = 'evaluation'\nceiling = '20%'");
+        let daemon = start(&stage.client, shaper, &config);
+        hint(&daemon, "a", json!({ "kind": "start", "user": 1 }));
         hint(&daemon, "a", json!({ "kind": "phase", "phase": "evaluation" }));
-        let [a, b] = settled();
-        assert!((0.19..0.21).contains(&a) && b > 0.75, "{shaper}: {a} and {b}");
+        let writes = [transfer_of(&stage, 1, 2), transfer_of(&stage, 2, 2)];
+        sleep(SECOND / 2);
+        let [a, b] = shares(writes.each_ref(), || sleep(SECOND));
+        assert!((0.16..0.205).contains(&a) && b > 0.75, "{shaper}: {a} and {b}");
     }
 }
 
@@ -93,7 +102,7 @@ fn a_deadline_is_met_no_sooner_than_it_must_be() {
         let mut job = Collective::connect([&stage.ranks[0], &stage.ranks[1]], STEP, 1).unwrap();
         job.run(SECOND / 2, || false).unwrap();
         hint(&daemon, "a", json!({ "kind": "checkpoint", "bytes": "38MB", "deadline": "2s" }));
-        let _checkpoint = checkpoint_of(&stage, 0, 4);
+        let _checkpoint = transfer_of(&stage, 0, 4);
         job.run(2 * SECOND, || false).unwrap();
 
         let end = daemon

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
@@ -12,9 +12,7 @@ use viplane::lab::{Daemon, Transfer};
 use crate::rig::{BULK_RULE, Rig, VIPLANE, assert_flows, assert_verdict, eventually, flows};
 
 fn transfer_of(rig: &Rig, uid: u32, port: u16) -> Transfer {
-    let connection = rig.node.connect(&rig.peer, port).unwrap();
-    fchown(&connection[0], Some(uid), None).unwrap();
-    Transfer::over(vec![connection]).unwrap()
+    Transfer::over(vec![rig.node.connect_as(uid, &rig.peer, port).unwrap()]).unwrap()
 }
 
 /// Returns the exit code of `viplane hint`.
