@@ -32,15 +32,13 @@
 #define EPOCH_SHIFT 31
 /* Covers the draining of our own queue, and clocks that NTP keeps a millisecond or so apart. */
 #define PROBE_NS (4 * NSEC_PER_MSEC)
-/* A probe lasts two round trips more. A flow with a long one pays that only in every other epoch.
- */
+/* A probe lasts two round trips more. A long path pays that only in every other epoch. */
 #define LONG_RTT_NS (25 * NSEC_PER_MSEC)
 #define MAX_PROBED_RTT_NS (50 * NSEC_PER_MSEC)
 #define TIMESTAMP_TICK_NS NSEC_PER_MSEC
 #define TIMESTAMP_DRIFT_NS (250 * NSEC_PER_USEC)
 #define MAX_WINDOW_BYTES (1U << 30)
-/* How long a dip in a collective's queue may last, in multiples of the silence that ends a burst.
- */
+/* How long a collective's queue may dip, in multiples of the silence that ends a burst. */
 #define DIP_QUIETS 5
 
 struct round_trip {

@@ -168,6 +168,7 @@ static __always_inline void stamp_for_slice(const struct flow *flow, const struc
 __noinline int place_packet(const struct flow *flow, enum lane id, const struct request *req,
 			    struct placement *out)
 {
+	struct slice_meter *of_slice;
 	const struct slice *slice;
 	struct account lane;
 	bool queues;
@@ -193,16 +194,10 @@ __noinline int place_packet(const struct flow *flow, enum lane id, const struct 
 		if (!out->refused)
 			place_on(way_of(last - back, DIR_EGRESS), id, req, out);
 	}
-	return 0;
-}
-
-/* Under HTB, the slice's backlog says the same. */
-__noinline int note_wait(const struct flow *flow, __u64 now)
-{
-	struct slice_meter *of_slice = slice_meter(flow, DIR_EGRESS, now);
-
+	/* Under HTB, the slice's backlog says the same. */
+	of_slice = slice ? slice_meter(flow, DIR_EGRESS, req->now_ns) : NULL;
 	if (of_slice)
-		of_slice->bulk_yields++;
+		of_slice->bulk_yields += out->depart_ns > req->now_ns;
 	return 0;
 }
 
@@ -243,8 +238,6 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 		__u64 added = stamp(skb, stream, max_u64(placed.depart_ns, sided_until), now);
 
 		meter->delay_ns += added;
-		if (added && id == LANE_BULK)
-			note_wait(flow, now);
 		departure->held_ns = min_u64(added, placed.queue_ns);
 		departure->due_ns = max_u64(skb->tstamp, now) - departure->held_ns;
 	} else {

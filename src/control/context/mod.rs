@@ -10,6 +10,7 @@
 mod cause;
 mod checkpoint;
 mod director;
+mod hearing;
 mod job;
 mod paths;
 mod sharing;
@@ -22,8 +23,9 @@ mod weights;
 pub use cause::{Context, Source};
 pub use checkpoint::{Checkpoint, CheckpointState};
 pub use director::{Directed, Director, PathOutcome};
+pub use hearing::{Refusal, Said, Speaker};
 pub use job::Job;
 pub use paths::MAX_PATHS;
-pub use situation::{JobChange, Layout, News, Progress, Refusal, Said, Situation, Speaker};
+pub use situation::{JobChange, Layout, News, Progress, Situation};
 pub use slice::{Detail, Slice, SliceDecision, SlicePlan, SliceSample};
 pub(super) use terms::MOST_CLAIMED;
