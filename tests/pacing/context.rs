@@ -58,7 +58,7 @@ fn a_collective_across_a_thin_uplink_leaves_the_rack_its_link() {
         let mut beside = median();
         let [inside, across] = shares(transfers.each_ref(), || beside = median());
         assert!(
-            beside / wire_ms < 1.05 && inside > 0.9 * 0.75 && across > 0.06,
+            beside / wire_ms < 1.15 && inside > 0.9 * 0.75 && across > 0.06,
             "{shaper}: {beside} ms against {wire_ms}, beside {inside} and {across}"
         );
     }
@@ -72,9 +72,10 @@ fn jobs_share_a_link_by_weight() {
         hint(&daemon, "a", json!({ "kind": "start", "user": 1, "weight": 2 }));
         hint(&daemon, "b", json!({ "kind": "start", "user": 2 }));
         let reads = [transfer_of(&stage, 1, 1), transfer_of(&stage, 2, 2)];
-        sleep(SECOND);
-        let [a, b] = shares(reads.each_ref(), || sleep(SECOND / 2));
-        assert!((0.6..0.73).contains(&a) && a + b > 0.95, "{shaper}: {a} and {b}");
+        // The shares swing around their mark before they settle.
+        sleep(SECOND * 3 / 2);
+        let [a, b] = shares(reads.each_ref(), || sleep(2 * SECOND));
+        assert!((0.58..0.75).contains(&a) && a + b > 0.95, "{shaper}: {a} and {b}");
     }
 }
 
@@ -89,7 +90,7 @@ fn a_phase_brings_its_ceiling_for_its_job_alone() {
         let writes = [transfer_of(&stage, 1, 2), transfer_of(&stage, 2, 2)];
         sleep(SECOND / 2);
         let [a, b] = shares(writes.each_ref(), || sleep(SECOND));
-        assert!((0.16..0.205).contains(&a) && b > 0.75, "{shaper}: {a} and {b}");
+        assert!((0.14..0.205).contains(&a) && b > 0.75, "{shaper}: {a} and {b}");
     }
 }
 

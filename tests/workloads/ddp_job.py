@@ -13,8 +13,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 import torch.distributed as dist
-import viplane
 from torch.nn.parallel import DistributedDataParallel
+
+import viplane
 
 WIDTH = 512
 LAYER_BYTES = 4 * WIDTH * WIDTH
