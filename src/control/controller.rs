@@ -21,6 +21,7 @@ use crate::policy::{Direction, Lane, LaneLimits, Lanes, PerLane, Rate, Tunables}
 /// How long after its last burst a job still counts as running.
 const JOB_LINGERS: Duration = Duration::from_secs(30);
 const IDLE_TICK: Duration = Duration::from_millis(20);
+const QUEUES_LINGER: Duration = Duration::from_secs(1);
 /// Two GSO packets. A slow lane must be able to queue them, or TCP could never fill it.
 const LEAST_QUEUE_BYTES: u64 = 140_000;
 const MAX_QUEUE_LIMIT: Duration = Duration::from_secs(2);
@@ -68,6 +69,7 @@ pub struct Outcome {
 pub struct Controller {
     settings: Settings,
     last_tick: Option<Time>,
+    last_wait: Option<Time>,
     bulk: Demand,
     bulk_floor: FloorAccount,
     bursts: BurstTracker,
@@ -84,6 +86,7 @@ impl Controller {
         Self {
             settings,
             last_tick: None,
+            last_wait: None,
             bulk: Demand::default(),
             bulk_floor: FloorAccount::default(),
             bursts: BurstTracker::default(),
@@ -180,7 +183,6 @@ impl Controller {
         let has_rdma = self.make_room_for_rdma(now, outlook.rdma);
 
         let is_live = self.bursts.live().is_some();
-        let busy = is_live || sample.lanes.values().any(|lane| lane.waiting);
         Outcome {
             decision: self.decide(now, protecting, has_rdma, outlook),
             plan: self.plan.clone(),
@@ -188,7 +190,27 @@ impl Controller {
             is_claimed_from_burst: is_live
                 && outlook.claimed > Rate::ZERO
                 && !outlook.is_bound_elsewhere,
-            next_tick: if busy || self.bulk.exists(now) { tunables.tick } else { IDLE_TICK },
+            next_tick: self.next_tick(sample, protecting || has_rdma),
+        }
+    }
+
+    /// Each tick costs CPU time, so they are frequent only while they can change something.
+    fn next_tick(&mut self, sample: &Sample, has_job: bool) -> Duration {
+        let is_waiting = sample.lanes.values().any(|lane| lane.waiting);
+        if is_waiting {
+            self.last_wait = Some(sample.now);
+        }
+        let has_demand = is_waiting || self.bulk.exists(sample.now);
+        // Stamps know their own delay, but HTB's queues must be measured for the programs.
+        let has_queues = !self.settings.commits_packets
+            && self.last_wait.is_some_and(|last| sample.now - last < QUEUES_LINGER);
+
+        if self.bursts.live().is_some() || (has_demand && (has_job || has_queues)) {
+            self.settings.tunables.tick
+        } else if has_job || has_demand {
+            IDLE_TICK
+        } else {
+            2 * IDLE_TICK
         }
     }
 

@@ -34,6 +34,6 @@ pub fn run(service: &Service, mut netlink: Netlink) {
         };
         *locked(&service.last_tick) = Instant::now();
         // A hint may be of a burst that is due before the next tick.
-        let _ = service.hints.heard.1.recv_timeout(wait.unwrap_or(TICK_WITH_NO_DEVICE));
+        service.hints.heard.sleep(wait.unwrap_or(TICK_WITH_NO_DEVICE));
     }
 }

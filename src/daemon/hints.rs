@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use crossbeam_channel::{Receiver, Sender, bounded};
 
+use super::bell::Bell;
 use super::service::Service;
 use super::socket::{HintRequest, Lifetime};
 use super::{locked, now, saved_jobs};
@@ -26,7 +26,7 @@ pub struct Hints {
     /// Also held while the file is written.
     saved: Mutex<PathBuf>,
     /// Wakes the control thread.
-    pub heard: (Sender<()>, Receiver<()>),
+    pub heard: Bell,
 }
 
 impl Hints {
@@ -39,7 +39,7 @@ impl Hints {
             message: format!("the jobs in {} are left out: {error:#}", saved.display()),
         });
         let situation = restored.unwrap_or_default().into();
-        (Self { situation, saved: saved.into(), heard: bounded(1) }, warning)
+        (Self { situation, saved: saved.into(), heard: Bell::default() }, warning)
     }
 }
 
@@ -67,8 +67,7 @@ pub fn hear(service: &Service, caller: &Caller, request: HintRequest) -> Result<
         Refusal::Forbidden(why) => Kind::Permission.error(why),
         Refusal::Impossible(why) => Kind::Failed.error(why),
     })?;
-    // If it is full, a tick is due already.
-    let _ = service.hints.heard.0.try_send(());
+    service.hints.heard.ring();
     if has_news {
         follow_jobs(service)?;
     }

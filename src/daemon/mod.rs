@@ -9,6 +9,7 @@
 //! hints, topology, rdma ──► the situation ──► control; the first two also ──► rulebook
 //! ```
 
+mod bell;
 mod connections;
 mod control_loop;
 mod decisions;

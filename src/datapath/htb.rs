@@ -28,7 +28,7 @@ use super::intf::htb_class as id;
 use crate::control::context::Slice;
 use crate::control::{LanePlan, Plan, Time};
 use crate::host::htb::{self, Bucket, Class, USUAL_QUANTUM};
-use crate::host::qdisc::{Handle, Qdisc, Stats};
+use crate::host::qdisc::{Handle, Node, Qdisc, Stats};
 use crate::host::{Device, Netlink, ROOT_HANDLE};
 use crate::policy::{Lane, PerDirection, PerLane, Rate};
 
@@ -69,6 +69,10 @@ pub struct HtbShaper {
     link_debt: Duration,
     link_rate: Rate,
     link_sent: Option<(Time, u64)>,
+    /// As last read, the packets that had been sent by then, and whether those had all left.
+    classes: Vec<Node>,
+    packets: u64,
+    is_at_rest: bool,
 }
 
 impl HtbShaper {
@@ -85,6 +89,9 @@ impl HtbShaper {
             link_debt: Duration::ZERO,
             link_rate: Rate::MAX,
             link_sent: None,
+            classes: Vec::new(),
+            packets: 0,
+            is_at_rest: false,
         };
         shaper.apply(netlink, &fallback.into())?;
         shaper.set_fallback(netlink, &fallback.egress)?;
@@ -171,14 +178,23 @@ impl HtbShaper {
     }
 
     /// What each lane's classes have sent, dropped and queued, and the slices' queued bytes.
+    /// `packets` is the programs' count, which spares an idle device the question.
     pub fn read(
         &mut self,
         netlink: &mut Netlink,
+        packets: u64,
         now: Time,
     ) -> Result<(PerLane<Stats>, BTreeMap<Slice, u64>)> {
-        let classes = htb::classes(netlink, self.device)?;
+        let has_news = std::mem::replace(&mut self.packets, packets) != packets;
+        if has_news || !self.is_at_rest {
+            self.is_at_rest = false;
+            self.classes = htb::classes(netlink, self.device)?;
+            // A packet is counted before it is queued, so it may be missing until the next time.
+            self.is_at_rest =
+                !has_news && self.classes.iter().all(|class| class.stats.backlog_packets == 0);
+        }
         let stats = |class| {
-            let found = classes.iter().find(|node| node.handle == handle(class));
+            let found = self.classes.iter().find(|node| node.handle == handle(class));
             found.map(|node| node.stats).unwrap_or_default()
         };
 

@@ -235,12 +235,14 @@ impl Port {
         slices: &[Slice],
         now: Time,
     ) -> Result<(PerDirection<Sample>, PerDirection<Detail>)> {
+        let totals = self.programs.totals()?;
+        let packets = totals.lanes.egress.values().map(|lane| lane.packets).sum();
         let (classes, backlogs) =
-            self.htb.as_mut().map(|htb| htb.read(netlink, now)).transpose()?.unzip();
+            self.htb.as_mut().map(|htb| htb.read(netlink, packets, now)).transpose()?.unzip();
         let (sampler, plan) = (&mut self.sampler, &self.in_force.link.egress);
         sampler.mtu = self.device.mtu;
         Ok((
-            sampler.sample(&self.programs, classes.as_ref(), plan, now)?,
+            sampler.sample(&self.programs, totals, classes.as_ref(), plan, now),
             sampler.detail(
                 &mut self.programs,
                 slices,

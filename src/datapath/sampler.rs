@@ -34,11 +34,11 @@ impl Sampler {
     pub fn sample(
         &mut self,
         programs: &Programs,
+        mut totals: Totals,
         classes: Option<&PerLane<Stats>>,
         plan: &Plan,
         now: Time,
-    ) -> Result<PerDirection<Sample>> {
-        let mut totals = programs.totals()?;
+    ) -> PerDirection<Sample> {
         if let Some(classes) = classes {
             let (then, before) = self.classes.replace((now, *classes)).unwrap_or((now, *classes));
             for lane in Lane::ALL {
@@ -85,7 +85,7 @@ impl Sampler {
                     && programs.schedules.booked_until(lane) > now;
             }
         }
-        Ok(samples)
+        samples
     }
 
     /// `backlogs` are those of the slices' own classes, and `plans` what is in force for them.

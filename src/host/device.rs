@@ -76,7 +76,7 @@ impl Device {
 
     fn parse(message: &[u8]) -> Option<Self> {
         let (header, attributes) = message.split_at_checked(LINK_HEADER_BYTES)?;
-        let number = |kind| word(&attribute(attributes, kind)?, 0);
+        let number = |kind| word(attribute(attributes, kind)?, 0);
         let info = attribute(attributes, IFLA_LINKINFO);
         let link_type = u16::from_ne_bytes([header[2], header[3]]);
         let stats = attribute(attributes, IFLA_STATS64).unwrap_or_default();
@@ -84,8 +84,8 @@ impl Device {
             |field: usize| stats.as_chunks().0.get(field).copied().map_or(0, u64::from_ne_bytes);
         Some(Self {
             index: word(header, 1)?,
-            name: text(&attribute(attributes, IFLA_IFNAME)?),
-            kind: info.and_then(|info| attribute(&info, IFLA_INFO_KIND)).map(|kind| text(&kind)),
+            name: text(attribute(attributes, IFLA_IFNAME)?),
+            kind: info.and_then(|info| attribute(info, IFLA_INFO_KIND)).map(text),
             mtu: number(IFLA_MTU)?,
             has_ethernet: [ARPHRD_ETHER, ARPHRD_LOOPBACK].contains(&link_type),
             tx_queues: number(IFLA_NUM_TX_QUEUES)?,
@@ -95,7 +95,7 @@ impl Device {
             master: number(IFLA_MASTER),
             lower: number(IFLA_LINK).filter(|_| number(IFLA_LINK_NETNSID).is_none()),
             xdp_program: attribute(attributes, IFLA_XDP)
-                .and_then(|xdp| word(&attribute(&xdp, IFLA_XDP_PROG_ID)?, 0)),
+                .and_then(|xdp| word(attribute(xdp, IFLA_XDP_PROG_ID)?, 0)),
             sent_bytes: count(TX_BYTES_FIELD),
             received_bytes: count(RX_BYTES_FIELD),
             carries: None,

@@ -7,8 +7,8 @@ use std::io;
 
 use anyhow::{Context, Result};
 use netlink_packet_core::{
-    DefaultNla, Emitable, NLM_F_ACK, NLM_F_CAPPED, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE,
-    NLMSG_ERROR, NetlinkBuffer, NetlinkMessage, NlasIterator,
+    DefaultNla, Emitable, NLA_HEADER_SIZE, NLM_F_ACK, NLM_F_CAPPED, NLM_F_DUMP, NLM_F_REQUEST,
+    NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkMessage, NlasIterator,
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_sys::protocols::NETLINK_ROUTE;
@@ -92,7 +92,7 @@ fn outcome(reply: &NetlinkBuffer<&[u8]>) -> Result<()> {
     let extra =
         reply.payload().get(ERROR_HEAD_BYTES..).filter(|_| reply.flags() & NLM_F_CAPPED != 0);
     Err(match extra.and_then(|extra| attribute(extra, NLMSGERR_ATTR_MSG)) {
-        Some(explanation) => error.context(text(&explanation)),
+        Some(explanation) => error.context(text(explanation)),
         None => error,
     })
 }
@@ -102,9 +102,11 @@ pub fn errno(error: &anyhow::Error) -> Option<i32> {
     error.downcast_ref::<io::Error>()?.raw_os_error()
 }
 
-pub fn attribute(attributes: &[u8], kind: u16) -> Option<Vec<u8>> {
-    let mut all = NlasIterator::new(attributes).map_while(Result::ok);
-    all.find(|nla| nla.kind() == kind).map(|nla| nla.value().to_vec())
+pub fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
+    let found =
+        NlasIterator::new(attributes).map_while(Result::ok).find(|nla| nla.kind() == kind)?;
+    let end = found.length().into();
+    found.into_inner().get(NLA_HEADER_SIZE..end)
 }
 
 pub fn text(value: &[u8]) -> String {

@@ -159,7 +159,7 @@ pub(super) fn nodes(messages: &[Vec<u8>], device: u32) -> Vec<Node> {
         let (header, attributes) = message.split_at_checked(TC_HEADER_BYTES)?;
         word(header, 1).filter(|&index| index == device)?;
         Some(Node {
-            kind: text(&attribute(attributes, TCA_KIND)?),
+            kind: text(attribute(attributes, TCA_KIND)?),
             handle: word(header, 2)?.into(),
             parent: word(header, 3)?.into(),
             stats: stats(attributes).unwrap_or_default(),
@@ -170,11 +170,11 @@ pub(super) fn nodes(messages: &[Vec<u8>], device: u32) -> Vec<Node> {
 
 fn stats(attributes: &[u8]) -> Option<Stats> {
     let all = attribute(attributes, TCA_STATS2)?;
-    let queue = attribute(&all, TCA_STATS_QUEUE)?;
+    let queue = attribute(all, TCA_STATS_QUEUE)?;
     Some(Stats {
-        sent_bytes: u64::from_ne_bytes(*attribute(&all, TCA_STATS_BASIC)?.first_chunk()?),
-        backlog_packets: word(&queue, 0)?.into(),
-        backlog_bytes: word(&queue, 1)?.into(),
-        drops: word(&queue, 2)?.into(),
+        sent_bytes: u64::from_ne_bytes(*attribute(all, TCA_STATS_BASIC)?.first_chunk()?),
+        backlog_packets: word(queue, 0)?.into(),
+        backlog_bytes: word(queue, 1)?.into(),
+        drops: word(queue, 2)?.into(),
     })
 }

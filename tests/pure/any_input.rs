@@ -66,7 +66,7 @@ proptest! {
             prop_assert!(!is_stated || plan.link_rate.is_some_and(|rate| rate <= link && rate >= link.scaled(0.9)));
             prop_assert!(plan.lanes.bulk.guarantee <= ceiling && plan.lanes.bulk.ceiling == Some(ceiling));
             prop_assert!(plan.lanes.vip.ceiling.is_none() && plan.lanes.vip.steering.is_none());
-            prop_assert!(outcome.next_tick > Duration::ZERO && outcome.next_tick <= Duration::from_millis(20));
+            prop_assert!(outcome.next_tick > Duration::ZERO && outcome.next_tick <= Duration::from_millis(40));
         }
 
         let mut simulator = Simulator::new(controller, link, None, 4, Time::from_nanos(LAST_MOMENT));

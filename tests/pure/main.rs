@@ -9,6 +9,7 @@ mod hints;
 mod history;
 mod link;
 mod simulator;
+mod ticks;
 mod topology;
 
 use proptest::test_runner::{Config, RngSeed};
