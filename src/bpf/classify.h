@@ -1,13 +1,16 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The one classifier, for every hook: finds a packet's flow, and adds what the packet shows. */
+/*
+ * The one classifier, for every hook: finds a packet's flow, and adds what the packet shows.
+ *
+ * Most packets show nothing new. Once a flow is past its first packets, it is examined in full once
+ * in each tick, and whenever its headers or the rules change. Its other packets are only counted.
+ */
 #pragma once
 
 #include "heavy.h"
 #include "layers.h"
 #include "verdict.h"
 
-/* Keeps a vip flow's entry from bouncing between its sending and its receiving CPU. */
-#define LAST_SEEN_STEP_NS NSEC_PER_MSEC
 #define MOST_COUNTED_PACKETS 255
 
 static const struct flow empty_flow = { .facts.lane = LANE_STANDARD };
@@ -63,6 +66,12 @@ static __always_inline bool note_headers(struct flow *flow, const struct packet 
 	return changed;
 }
 
+/* Its volume does not matter, so its sending and its receiving CPU seldom write the same word. */
+static __always_inline bool is_known_collective(const struct facts *facts)
+{
+	return facts->stack_lane == LANE_VIP && stack_counts(facts);
+}
+
 /* Under a rule too, so that the flow finds its lane at once if the rule goes. */
 __noinline int examine(struct flow *flow, const struct packet *pkt, __u32 sampled, __u64 now)
 {
@@ -89,14 +98,18 @@ __noinline int conclude(struct flow *flow, const struct packet *pkt, __u32 sampl
 		return 0;
 	facts = &flow->facts;
 
-	if (!stack_counts(facts) || facts->stack_lane != LANE_VIP) {
+	if (!is_known_collective(facts)) {
 		weigh(flow, pkt, link, !pkt->is_tcp && fits_wireguard(sampled), now);
 		flow->last_seen_ns = now;
-	} else if (now > flow->last_seen_ns + LAST_SEEN_STEP_NS) {
+	} else if (tick_of(now) > tick_of(flow->last_seen_ns)) {
 		flow->recent_bytes = LIGHT_BYTES;
 		flow->last_seen_ns = now;
 	}
 	settle_lane(&pkt->key, flow, now);
+	/* A short segment ends a message, so the next full one may begin with a header. */
+	if (has_payload(pkt))
+		flow->examined_tick[pkt->dir == DIR_EGRESS ? DIR_EGRESS : DIR_INGRESS] =
+			tick_of(now) - !is_full_segment(pkt);
 
 	if (facts->collectives != facts->told_collectives) {
 		__u16 telling = facts->collectives;
@@ -152,12 +165,49 @@ static __always_inline bool replaces_connection(struct flow *flow, const struct 
 	return !(pkt->tcp_flags & TCP_ACK) || !flow->facts.saw_handshake;
 }
 
-/* The packet's flow, with its lane up to date. NULL: there is no room, so it is standard. */
-static __always_inline struct flow *classify(struct hook hook, const struct packet *pkt, __u64 now)
+/* Headers that name a collective come in short segments, or start a burst of full ones. */
+static __always_inline bool has_routine_payload(const struct flow *flow, const struct packet *pkt,
+						enum direction dir, __u64 now)
 {
-	struct flow *flow = bpf_map_lookup_elem(&flows, &pkt->key) ?: add_flow(hook, pkt, now);
+	const struct facts *facts = &flow->facts;
+
+	if (!facts->has_carried_data[dir] || is_opening(&flow->streams[dir].opening) ||
+	    facts->reads_name == dir + 1)
+		return false;
+	if (is_full_segment(pkt))
+		return flow->examined_tick[dir] == (__u16)tick_of(now);
+	return !pkt->is_tcp || !reads_framing(facts);
+}
+
+static __always_inline bool is_routine(const struct flow *flow, const struct packet *pkt,
+				       enum direction dir, __u64 now)
+{
+	const struct shared *all = array_at(&shared, 0);
+	const struct facts *facts = &flow->facts;
+
+	return all && facts->generation == READ_ONCE(all->rule_generation) &&
+	       facts->data_packets == MOST_COUNTED_PACKETS &&
+	       tick_of(now) == tick_of(flow->last_seen_ns) &&
+	       !(pkt->tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST)) && facts->dscp[dir] == pkt->dscp &&
+	       (dir != DIR_EGRESS || facts->mark == pkt->mark) &&
+	       (!pkt->payload_len || has_routine_payload(flow, pkt, dir, now));
+}
+
+/* The packet's flow, with its lane up to date. NULL: there is no room, so it is standard. */
+static __always_inline struct flow *classify(struct hook hook, const struct packet *pkt,
+					     enum direction dir, __u64 now)
+{
+	struct flow *flow = bpf_map_lookup_elem(&flows, &pkt->key);
 	__u32 wanted, sampled;
 
+	if (likely(flow && is_routine(flow, pkt, dir, now))) {
+		flow->streams[dir].bytes += pkt->wire_bytes;
+		if (!is_known_collective(&flow->facts))
+			flow->recent_bytes += pkt->wire_bytes;
+		return flow;
+	}
+
+	flow = flow ?: add_flow(hook, pkt, now);
 	if (!flow) {
 		count(COUNTER_FLOW_TABLE_FULL);
 		return NULL;

@@ -22,9 +22,18 @@
 #define REST_NS (40 * NSEC_PER_MSEC)
 #define REST_ROUND_TRIPS 4
 #define JOB_LINGERS_NS (30 * NSEC_PER_SEC)
-/* About a millisecond, without a division. */
-#define MSEC_SHIFT 20
 #define OPENVPN_PORT 1194
+
+/* A tick is about a millisecond, without a division. */
+static __always_inline __u64 tick_of(__u64 ns)
+{
+	return ns >> 20;
+}
+
+static __always_inline bool is_full_segment(const struct packet *pkt)
+{
+	return pkt->payload_len >= DATA_PAYLOAD_BYTES;
+}
 
 /* What a tunnel carries is unknown, and may be a collective. */
 static __always_inline bool is_tunnel_port(__u16 port)
@@ -86,8 +95,10 @@ static __always_inline bool has_lasted(const struct flow *flow, __u64 now)
 static __always_inline void weigh(struct flow *flow, const struct packet *pkt,
 				  const struct plan *link, bool looks_encrypted, __u64 now)
 {
-	__u64 idle_ms = excess(now >> MSEC_SHIFT, flow->last_seen_ns >> MSEC_SHIFT);
-	__u64 level = excess(flow->recent_bytes, idle_ms * link->heavy_leak_bytes_per_ms);
+	__u64 idle_ms = excess(tick_of(now), tick_of(flow->last_seen_ns));
+	__u64 most = 2 * link->heavy_bytes;
+	__u64 level =
+		excess(min_u64(flow->recent_bytes, most), idle_ms * link->heavy_leak_bytes_per_ms);
 
 	if (now > max_u64(flow->last_seen_ns, flow->last_heavy_ns) + HEAVY_FORGOTTEN_NS)
 		level = 0;
@@ -95,11 +106,11 @@ static __always_inline void weigh(struct flow *flow, const struct packet *pkt,
 		flow->busy_since_ns = now;
 	else if (level > LIGHT_BYTES && has_rested(flow, now))
 		flow->last_rest_ns = now;
-	level = min_u64(level + pkt->wire_bytes, 2 * link->heavy_bytes);
+	level = min_u64(level + pkt->wire_bytes, most);
 	flow->recent_bytes = level;
 
-	if (level > link->heavy_bytes && pkt->payload_len >= DATA_PAYLOAD_BYTES &&
-	    has_lasted(flow, now) && !pkt->is_later_fragment) {
+	if (level > link->heavy_bytes && is_full_segment(pkt) && has_lasted(flow, now) &&
+	    !pkt->is_later_fragment) {
 		flow->facts.volume = is_opaque(pkt, looks_encrypted) ? VOLUME_OPAQUE :
 				     may_be_a_collective(flow, now)  ? VOLUME_BURSTS :
 								       VOLUME_HEAVY;

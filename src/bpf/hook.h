@@ -33,15 +33,25 @@ static __always_inline struct frame xdp_frame(struct xdp_md *ctx)
 	return (struct frame){ .data = data, .data_end = data_end, .len = data_end - data };
 }
 
-/* Global, so that the verifier walks the parser once, and not once more for a tunnel. */
-__noinline int parse_skb_layer(struct __sk_buff *skb, __u32 protocol, struct packet *pkt)
+static __always_inline struct frame skb_frame(struct __sk_buff *skb)
 {
-	struct frame frame = {
+	return (struct frame){
 		.data = (void *)(long)skb->data,
 		.data_end = (void *)(long)skb->data_end,
 		.skb = skb,
 		.len = whole_len(skb),
 	};
+}
+
+static __always_inline struct frame hook_frame(struct hook hook)
+{
+	return hook.is_xdp ? xdp_frame(hook.context) : skb_frame(hook.context);
+}
+
+/* Global, so that the verifier walks the parser once, and not once more for a tunnel. */
+__noinline int parse_skb_layer(struct __sk_buff *skb, __u32 protocol, struct packet *pkt)
+{
+	struct frame frame = skb_frame(skb);
 
 	return pkt && parse_layer(&frame, protocol, pkt);
 }

@@ -5,9 +5,10 @@
 enum limit {
 	/* Raise with any change to a pinned map's layout: it names the folder of the pins. */
 	MAP_LAYOUT_VERSION = 2,
-	MAX_FLOWS = 131072,
+	/* With the other maps, this keeps under 64 MB. */
+	MAX_FLOWS = 114688,
 	/* The last entries of the flow table take only vip flows. */
-	VIP_RESERVED_FLOWS = 16384,
+	VIP_RESERVED_FLOWS = 12288,
 	/* How many of the rules' peer prefixes may contain one address. */
 	MAX_SCOPE_DEPTH = 8,
 	/* For each rule table, over both generations. */
@@ -313,7 +314,9 @@ struct flow {
 	/* A header too short for TCP-MD5 or TCP-AO was seen, so the window may be changed. */
 	__u8 unsigned_tcp;
 	__u8 job;
-	__u8 pad[6];
+	/* The low bits of the tick in which a full segment was last examined. */
+	__u16 examined_tick[DIR_COUNT];
+	__u8 pad[2];
 	struct stream streams[DIR_COUNT];
 };
 
@@ -516,24 +519,25 @@ struct plan {
 	struct schedule slots[PLAN_SLOTS];
 };
 
-/* Written by the programs alone. A multiple of the cache line, so that budgets share none. */
+/* Written by the programs alone. The clocks and the burst have a cache line each. */
 struct budget {
 	/* When the budget is next free. */
 	__u64 clock_ns;
 	__u64 floor_clock_ns;
+	__u64 light_clock_ns;
 	/* Link: when the packets that were last held back will start to leave. */
 	__u64 resume_ns;
 	/* Link: when the traffic that does not wait will have crossed the link. */
 	__u64 drain_ns;
+	/* Siding: when a flow last met a queue that sends it there. */
+	__u64 congested_ns;
+	__u64 pad0[2];
 	/* Link: the latest vip burst. */
 	__u64 burst_start_ns;
 	__u64 burst_end_ns;
 	__u64 burst_busy_ns;
 	__u64 burst_bytes;
-	__u64 light_clock_ns;
-	/* Siding: when a flow last met a queue that sends it there. */
-	__u64 congested_ns;
-	__u64 pad[6];
+	__u64 pad1[4];
 };
 
 /*
@@ -589,7 +593,12 @@ struct lane_meter {
 struct batch {
 	__u64 published_ns;
 	__u64 bytes;
-	__u64 has_data;
+	__u64 most_bytes;
+	/* When an ACK last told the link that vip data is still in flight. */
+	__u64 prolonged_ns;
+	__u32 has_data;
+	/* The link knows of a burst, so that data too may wait here. */
+	__u32 is_in_burst;
 };
 
 struct direction_meter {

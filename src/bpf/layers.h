@@ -55,6 +55,14 @@ __noinline int follow_fragments(struct packet *pkt)
 	return 0;
 }
 
+static __always_inline bool may_be_tunnel(const struct packet *pkt)
+{
+	__u16 port = destination_port(pkt);
+
+	return pkt->key.protocol == IPPROTO_UDP &&
+	       (port == VXLAN_PORT || port == VXLAN_OLD_PORT || port == GENEVE_PORT);
+}
+
 /* Moves on to the inner frame and returns its protocol, or 0 if there is none. */
 static __always_inline __be16 enter_tunnel(struct hook hook, struct packet *pkt)
 {
@@ -62,8 +70,7 @@ static __always_inline __be16 enter_tunnel(struct hook hook, struct packet *pkt)
 	struct tunnel_header header;
 	__u32 vni;
 
-	if (pkt->key.protocol != IPPROTO_UDP || pkt->is_first_fragment ||
-	    (port != VXLAN_PORT && port != VXLAN_OLD_PORT && port != GENEVE_PORT) ||
+	if (!may_be_tunnel(pkt) || pkt->is_first_fragment ||
 	    !hook_copy(hook, pkt->payload_offset, &header, sizeof(header)))
 		return 0;
 
@@ -87,12 +94,11 @@ static __always_inline __be16 enter_tunnel(struct hook hook, struct packet *pkt)
 	return header.protocol;
 }
 
-/* Fills a zeroed packet. False: the frame belongs to no lane, and `unparsed` says why. */
-static __always_inline bool parse(struct hook hook, enum direction dir, struct packet *pkt)
+static __always_inline bool parse_any(struct hook hook, enum direction dir, struct packet *pkt)
 {
 	__be16 inner;
 
-	pkt->dir = dir;
+	*pkt = (struct packet){ .dir = dir };
 	if (!hook_parse(hook, hook_protocol(hook), pkt))
 		return false;
 
@@ -105,4 +111,27 @@ static __always_inline bool parse(struct hook hook, enum direction dir, struct p
 	if (pkt->is_first_fragment || pkt->is_later_fragment)
 		follow_fragments(pkt);
 	return true;
+}
+
+__noinline int parse_any_skb(struct __sk_buff *skb, enum direction dir, struct packet *pkt)
+{
+	return pkt && parse_any(skb_hook(skb), dir, pkt);
+}
+
+__noinline int parse_any_xdp(struct xdp_md *ctx, struct packet *pkt)
+{
+	return pkt && parse_any(xdp_hook(ctx), DIR_INGRESS, pkt);
+}
+
+/* False: the frame belongs to no lane, and `unparsed` says why. */
+static __always_inline bool parse(struct hook hook, enum direction dir, struct packet *pkt)
+{
+	struct frame frame = hook_frame(hook);
+
+	*pkt = (struct packet){ .dir = dir };
+	if (likely((hook.is_xdp || has_ethernet) && parse_plain(&frame, dir, pkt) &&
+		   !may_be_tunnel(pkt)))
+		return true;
+	return hook.is_xdp ? parse_any_xdp(hook.context, pkt) :
+			     parse_any_skb(hook.context, dir, pkt);
 }

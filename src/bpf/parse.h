@@ -80,7 +80,8 @@ struct packet {
 static __always_inline void *frame_bytes(const struct frame *frame, __u64 offset, void *spare,
 					 __u32 len)
 {
-	barrier_var(offset);
+	if (!__builtin_constant_p(offset))
+		barrier_var(offset);
 	if (offset <= MAX_DIRECT_OFFSET) {
 		void *at = frame->data + offset;
 
@@ -141,8 +142,9 @@ static __always_inline bool parse_ipv4(const struct frame *frame, enum direction
 				       struct packet *pkt, __u32 *end)
 {
 	struct iphdr spare, *ip = frame_bytes(frame, pkt->l4_offset, &spare, sizeof(*ip));
+	__u32 header_bytes = ip ? ip->ihl * 4 : 0;
 
-	if (!ip || ip->version != 4 || ip->ihl < 5)
+	if (header_bytes < sizeof(*ip) || ip->version != 4)
 		return skip(pkt, COUNTER_MALFORMED);
 
 	pkt->key.local[0] = pkt->key.local[1] = pkt->key.remote[0] = pkt->key.remote[1] = 0;
@@ -156,7 +158,7 @@ static __always_inline bool parse_ipv4(const struct frame *frame, enum direction
 				 bpf_htons(IP_MORE_FRAGMENTS);
 	pkt->is_later_fragment = !!(ip->frag_off & bpf_htons(IP_OFFSET_MASK));
 	*end = ip_end(frame, pkt->l4_offset, ip->tot_len);
-	pkt->l4_offset += ip->ihl * 4;
+	pkt->l4_offset += header_bytes;
 	return true;
 }
 
@@ -168,6 +170,7 @@ static __always_inline bool parse_ipv6(const struct frame *frame, enum direction
 
 	if (!ip || ip->version != 6)
 		return skip(pkt, COUNTER_MALFORMED);
+	next = ip->nexthdr;
 
 	for (int i = 0; i < 4; i++) {
 		__be32 source = ip->saddr.in6_u.u6_addr32[i], dest = ip->daddr.in6_u.u6_addr32[i];
@@ -175,7 +178,6 @@ static __always_inline bool parse_ipv6(const struct frame *frame, enum direction
 		pkt->key.local[i] = dir == DIR_EGRESS ? source : dest;
 		pkt->key.remote[i] = dir == DIR_EGRESS ? dest : source;
 	}
-	next = ip->nexthdr;
 	set_traffic_class(pkt, ip->priority << 4 | ip->flow_lbl[0] >> 4);
 	pkt->l4_offset += sizeof(*ip);
 	*end = ip_end(frame, pkt->l4_offset, ip->payload_len);
@@ -293,6 +295,18 @@ static __always_inline bool parse_l4(const struct frame *frame, enum direction d
 	}
 }
 
+static __always_inline bool parse_transport(const struct frame *frame, enum direction dir,
+					    struct packet *pkt, __u32 end)
+{
+	pkt->payload_offset = pkt->l4_offset;
+	if (!parse_l4(frame, dir, pkt))
+		return false;
+	if (pkt->payload_offset > end)
+		return skip(pkt, COUNTER_MALFORMED);
+	pkt->payload_len = end - pkt->payload_offset;
+	return true;
+}
+
 /* Starts at `l4_offset`. False: the frame belongs to no lane, and `unparsed` says why. */
 static __always_inline bool parse_layer(const struct frame *frame, __be16 protocol,
 					struct packet *pkt)
@@ -311,14 +325,40 @@ static __always_inline bool parse_layer(const struct frame *frame, __be16 protoc
 		is_ip = parse_ipv6(frame, dir, pkt, &end);
 	else
 		is_ip = skip(pkt, protocol ? COUNTER_NOT_IP : COUNTER_MALFORMED);
-	if (!is_ip)
-		return false;
+	return is_ip && parse_transport(frame, dir, pkt, end);
+}
 
-	pkt->payload_offset = pkt->l4_offset;
-	if (!parse_l4(frame, dir, pkt))
+static __always_inline bool is_tcp_or_udp(__u8 protocol)
+{
+	return protocol == IPPROTO_TCP || protocol == IPPROTO_UDP;
+}
+
+/*
+ * Nearly every frame is Ethernet, IP with nothing added, and TCP or UDP, with all headers in the
+ * linear part. For those the same parser folds to loads at fixed offsets. False: it is another.
+ */
+static __always_inline bool parse_plain(const struct frame *frame, enum direction dir,
+					struct packet *pkt)
+{
+	const struct frame linear = { frame->data, frame->data_end, .len = frame->len };
+	const struct ethhdr *ethernet = frame->data;
+	const struct ipv6hdr *ip6 = (const void *)(ethernet + 1);
+	const struct iphdr *ip = (const void *)(ethernet + 1);
+	__u32 end = 0;
+	bool is_plain;
+
+	if ((const void *)(ip + 1) > frame->data_end)
 		return false;
-	if (pkt->payload_offset > end)
-		return skip(pkt, COUNTER_MALFORMED);
-	pkt->payload_len = end - pkt->payload_offset;
-	return true;
+	pkt->l3_offset = pkt->l4_offset = sizeof(*ethernet);
+	if (ethernet->h_proto == bpf_htons(ETH_P_IP))
+		is_plain = ip->ihl == 5 && is_tcp_or_udp(ip->protocol) &&
+			   !(ip->frag_off & bpf_htons(IP_MORE_FRAGMENTS | IP_OFFSET_MASK)) &&
+			   parse_ipv4(&linear, dir, pkt, &end) &&
+			   parse_transport(&linear, dir, pkt, end);
+	else
+		is_plain = ethernet->h_proto == bpf_htons(ETH_P_IPV6) &&
+			   is_tcp_or_udp(ip6->nexthdr) && parse_ipv6(&linear, dir, pkt, &end) &&
+			   parse_transport(&linear, dir, pkt, end);
+	/* TCP's options too, or a timestamp would pass for absent. */
+	return is_plain && pkt->payload_offset <= frame->data_end - frame->data;
 }

@@ -39,6 +39,8 @@
 #define MAX_DRAIN_NS (50 * NSEC_PER_MSEC)
 #define LIGHT_CREDIT_NS (2 * NSEC_PER_MSEC)
 #define CLAIM_TRIES 3
+/* How much of its slowest clock may ride on one ticket of batch.h: at 1 Gbit/s, no full segment. */
+#define TICKET_SPAN_NS (10 * NSEC_PER_USEC)
 
 /* A budget with the schedule that holds for this packet. */
 struct account {
@@ -60,7 +62,8 @@ struct request {
 	__u32 ack;
 	/* Nothing tells the sender to slow down, so it gets a quarter of the queue. */
 	__u32 unresponsive;
-	__u32 pad;
+	/* Earlier packets' bytes, which this one pays for. */
+	__u32 owed_bytes;
 };
 
 struct placement {
@@ -68,6 +71,8 @@ struct placement {
 	/* The part of the wait that is spent behind other packets, not behind a burst. */
 	__u64 queue_ns;
 	__u64 refused;
+	/* That of the slowest clock which it was charged to. */
+	__u64 cost;
 };
 
 static __always_inline const struct schedule *schedule_at(const struct plan *plan, __u64 now)
@@ -77,9 +82,12 @@ static __always_inline const struct schedule *schedule_at(const struct plan *pla
 	return now < leased->lease_end_ns ? leased : &plan->fallback;
 }
 
+/* What is owed may have been let through at a far lower price, so it costs a ticket at most. */
 static __always_inline __u64 span_ns(__u64 cost, const struct request *req)
 {
-	return (cost * req->bytes + (req->dither >> (32 - COST_SHIFT))) >> COST_SHIFT;
+	__u64 owed = min_u64(cost * req->owed_bytes, TICKET_SPAN_NS << COST_SHIFT);
+
+	return (cost * req->bytes + owed + (req->dither >> (32 - COST_SHIFT))) >> COST_SHIFT;
 }
 
 /*
@@ -243,7 +251,8 @@ static __always_inline __u64 queue_limit(struct account lane, const struct reque
 /* Vip waits for nothing but a ceiling of its own. */
 static __always_inline struct placement place_vip(struct account lane, const struct request *req)
 {
-	struct placement out = { .queue_ns = ceiling_wait(lane, req->now_ns) };
+	struct placement out = { .queue_ns = ceiling_wait(lane, req->now_ns),
+				 .cost = lane.schedule->cost };
 
 	out.refused = out.queue_ns > queue_limit(lane, req);
 	if (!out.refused)
@@ -260,19 +269,22 @@ static __always_inline struct placement place(struct account link, struct accoun
 	__u64 open = after_windows(link, max_u64(next, hold_until(link, now)));
 	__u64 floor_at = max_u64(READ_ONCE(lane.budget->floor_clock_ns), now);
 	int has_floor = lane.schedule->floor_cost != 0;
-	struct placement out = { .depart_ns = now };
+	struct placement out = { .depart_ns = now,
+				 .cost = max_u64(link.schedule->cost, lane.schedule->cost) };
 	__u64 wait = 0, start;
 	int by_floor;
 
 	if (req->ack || (req->light && take_light_turn(lane, req))) {
 		charge_ceiling(lane, req);
 		charge_urgent(link.budget, now, span_ns(link.schedule->cost, req));
+		out.cost = max_u64(out.cost, req->ack ? 0 : lane.schedule->light_cost);
 		return out;
 	}
 	/* Heavy flows can run the floor's clock only as far as the limit; the rest is for these. */
 	if (req->light && has_floor && floor_at < now + 2 * lane.schedule->limit_ns) {
 		charge_ceiling(lane, req);
 		charge_floor(link, lane, req);
+		out.cost = max_u64(out.cost, lane.schedule->floor_cost);
 		return out;
 	}
 
@@ -291,6 +303,7 @@ static __always_inline struct placement place(struct account link, struct accoun
 
 	if (by_floor) {
 		start = charge_floor(link, lane, req);
+		out.cost = max_u64(out.cost, lane.schedule->floor_cost);
 	} else {
 		if (open > next)
 			WRITE_ONCE(link.budget->resume_ns, open);

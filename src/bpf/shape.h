@@ -2,62 +2,19 @@
 /* Carries out the schedule on a packet: a stamp for fq or a class for HTB, and its marks. */
 #pragma once
 
-#include "heavy.h"
+#include "batch.h"
 #include "traffic_class.h"
 #include "window.h"
 
-/* Vip bytes reach the link's clocks at least this often, and in pieces at most this long. */
-#define BATCH_NS (50 * NSEC_PER_USEC)
 /* A stamp further ahead than this is on another clock, and fq would drop the packet. */
 #define PLAUSIBLE_STAMP_NS (5 * NSEC_PER_SEC)
 /* Before 6.7, fq sends a packet of this priority at once, whatever its stamp. */
 #define TC_PRIO_CONTROL 7
 #define TC_PRIO_MASK 15
-#define GOLDEN_RATIO_32 0x9e3779b9U
 
 static __always_inline bool is_leased(struct account account)
 {
 	return account.schedule->lease_end_ns;
-}
-
-/* Global, so that the verifier walks the arithmetic once. */
-__noinline int charge_vip_on(__u32 way, const struct request *req, __u32 data)
-{
-	struct account link;
-
-	if (req && open_account(&link, way, BUDGET_LINK, req->now_ns))
-		charge_vip(link, req, data);
-	return 0;
-}
-
-/* Adds a vip packet to this CPU's batch. The first packet after a pause is published at once. */
-static __always_inline void meter_vip(struct direction_meter *cpu, __u64 last, enum direction dir,
-				      const struct packet *pkt, __u64 now, __u32 dither)
-{
-	struct request req = { .now_ns = now, .bytes = pkt->wire_bytes, .dither = dither };
-	bool data = pkt->payload_len >= DATA_PAYLOAD_BYTES;
-	struct account link;
-	struct batch *batch;
-
-	barrier_var(last);
-	if (last >= MAX_PATHS || !open_account(&link, way_of(last, dir), BUDGET_LINK, now))
-		return;
-	batch = &cpu->batches[last];
-
-	/* What is left from an earlier burst has long since crossed the link. */
-	if (now < batch->published_ns + link.schedule->quiet_ns) {
-		req.bytes += batch->bytes;
-		data |= batch->has_data;
-	}
-	if (now < batch->published_ns + BATCH_NS && span_ns(link.schedule->cost, &req) < BATCH_NS &&
-	    (!data || burst_is_live(link, now))) {
-		batch->bytes = req.bytes;
-		batch->has_data = data;
-		return;
-	}
-	*batch = (struct batch){ .published_ns = now };
-	for_each_path (path, last)
-		charge_vip_on(way_of(path, dir), &req, data);
 }
 
 /* Keeps the socket's own pacing, which BBR depends on. Returns the delay that we added. */
@@ -80,7 +37,7 @@ static __always_inline __u64 stamp(struct __sk_buff *skb, struct stream *stream,
 
 	if (stream)
 		stream->last_stamp_ns = depart;
-	if (has_tstamp_type)
+	if (has_tstamp_type && skb->tstamp_type != BPF_SKB_TSTAMP_DELIVERY_MONO)
 		bpf_skb_set_tstamp(skb, depart, BPF_SKB_TSTAMP_DELIVERY_MONO);
 	else
 		skb->tstamp = depart;
@@ -108,12 +65,11 @@ static __always_inline enum htb_class htb_class_for(enum lane lane, const struct
 
 /* Bulk data waits in its slice's class, where that has one. */
 static __always_inline enum htb_class class_in_slice(enum htb_class class, const struct flow *flow,
-						     __u64 now)
+						     const struct slice *slice)
 {
-	const struct slice *slice = class == HTB_BULK_DATA ? slice_of(flow, now) : NULL;
-
-	return slice && slice->has_class ? HTB_FIRST_SLICE + slice_id(flow) * HTB_CLASS_STEP :
-					   class;
+	if (class == HTB_BULK_DATA && slice && slice->has_class)
+		return HTB_FIRST_SLICE + slice_id(flow) * HTB_CLASS_STEP;
+	return class;
 }
 
 static __always_inline void choose_class(struct __sk_buff *skb, enum htb_class class)
@@ -135,6 +91,7 @@ static __always_inline void also_wait_for(struct placement *out, struct placemen
 	out->depart_ns = max_u64(out->depart_ns, other.depart_ns);
 	out->queue_ns = max_u64(out->queue_ns, other.queue_ns);
 	out->refused |= other.refused;
+	out->cost = max_u64(out->cost, other.cost);
 }
 
 /* Global, so that the verifier walks the arithmetic once. */
@@ -157,6 +114,7 @@ static __always_inline void stamp_for_slice(const struct flow *flow, const struc
 
 	if (!budget || !cost)
 		return;
+	out->cost = cost;
 	out->queue_ns = excess(READ_ONCE(budget->clock_ns), req->now_ns);
 	out->refused = out->queue_ns > limit;
 	if (!out->refused)
@@ -164,29 +122,29 @@ static __always_inline void stamp_for_slice(const struct flow *flow, const struc
 				       span_ns(cost, req));
 }
 
+static __always_inline bool queues(const struct request *req)
+{
+	return !req->light && !req->ack;
+}
+
 /* The narrowest budget comes first, since it is the one to refuse a packet. */
-__noinline int place_packet(const struct flow *flow, enum lane id, const struct request *req,
+__noinline int place_packet(const struct flow *flow, enum lane id, struct request *req,
 			    struct placement *out)
 {
 	struct slice_meter *of_slice;
 	const struct slice *slice;
+	struct ticket *ticket;
 	struct account lane;
-	bool queues;
 	__u32 last;
 
 	if (!req || !out || !open_account(&lane, DIR_EGRESS, id, req->now_ns))
 		return 0;
-	queues = !req->light && !req->ack;
-	slice = id == LANE_BULK && queues ? slice_of(flow, req->now_ns) : NULL;
-
-	if (shaper == SHAPER_HTB) {
-		if (queues)
-			out->queue_ns = slice && slice->has_class ?
-						slice->measured_queue_ns :
-						lane.schedule->measured_queue_ns;
-		out->refused = out->queue_ns > queue_limit(lane, req);
+	ticket = ticket_for(flow, id, req);
+	if (!ticket)
 		return 0;
-	}
+	hand_in(ticket, req);
+
+	slice = id == LANE_BULK && queues(req) ? slice_of(flow, req->now_ns) : NULL;
 	if (slice)
 		stamp_for_slice(flow, slice, queue_limit(lane, req), req, out);
 	last = id == LANE_VIP ? 0 : path_of(flow, req->now_ns);
@@ -194,20 +152,52 @@ __noinline int place_packet(const struct flow *flow, enum lane id, const struct 
 		if (!out->refused)
 			place_on(way_of(last - back, DIR_EGRESS), id, req, out);
 	}
+	renew(ticket, out, req->now_ns);
+
 	/* Under HTB, the slice's backlog says the same. */
-	of_slice = slice ? slice_meter(flow, DIR_EGRESS, req->now_ns) : NULL;
+	of_slice = slice_meter(flow, slice, DIR_EGRESS);
 	if (of_slice)
 		of_slice->bulk_yields += out->depart_ns > req->now_ns;
 	return 0;
 }
 
+static __always_inline void place_for_edt(const struct flow *flow, enum lane id,
+					  struct account lane, struct request *req,
+					  struct placement *out)
+{
+	struct ticket *ticket;
+
+	if (id == LANE_VIP && !lane.schedule->cost)
+		return;
+	ticket = ticket_for(flow, id, req);
+	if (unlikely(!ticket || !ride(ticket, req, queue_limit(lane, req), out)))
+		place_packet(flow, id, req, out);
+}
+
+/* HTB does the placing, and user space has measured its queues. */
+static __always_inline void place_for_htb(const struct slice *slice, enum lane id,
+					  struct account lane, const struct request *req,
+					  struct placement *out)
+{
+	if (queues(req))
+		out->queue_ns = id == LANE_BULK && slice && slice->has_class ?
+					slice->measured_queue_ns :
+					lane.schedule->measured_queue_ns;
+	out->refused = out->queue_ns > queue_limit(lane, req);
+}
+
+/* The outer header is the one to be marked, and a tunnel's was not kept. */
+static __always_inline bool may_be_marked(const struct packet *pkt)
+{
+	return pkt->ecn || pkt->key.tunnel_id;
+}
+
 /* Returns false if the packet must be dropped; else fills in `departure`. */
 static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pkt,
-				  struct flow *flow, struct lane_meter *meter, __u64 now,
-				  struct departure *departure)
+				  struct flow *flow, const struct slice *slice, enum lane id,
+				  struct lane_meter *meter, __u64 now, struct departure *departure)
 {
 	struct stream *stream = flow ? &flow->streams[DIR_EGRESS] : NULL;
-	enum lane id = flow ? flow->facts.lane : LANE_STANDARD;
 	struct request req = {
 		.now_ns = now,
 		.not_before_ns = stream ? stream->last_stamp_ns : 0,
@@ -227,11 +217,14 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 	if (!is_leased(lane))
 		count(COUNTER_LEASE_EXPIRED);
 
-	place_packet(flow, id, &req, &placed);
+	if (shaper == SHAPER_EDT)
+		place_for_edt(flow, id, lane, &req, &placed);
+	else
+		place_for_htb(slice, id, lane, &req, &placed);
 	if (placed.refused)
 		return false;
-	if (id == LANE_BULK && pkt->is_tcp)
-		take_siding(flow, pkt, now, &sided_until);
+	if (id == LANE_BULK && flow && pkt->is_tcp && may_take_siding(flow, pkt))
+		sided_until = take_siding(flow, pkt, now);
 
 	departure->held_ns = placed.queue_ns;
 	if (shaper == SHAPER_EDT) {
@@ -243,13 +236,14 @@ static __always_inline bool shape(struct __sk_buff *skb, const struct packet *pk
 	} else {
 		enum htb_class class = htb_class_for(id, &req, sided_until, is_leased(lane));
 
-		choose_class(skb, class_in_slice(class, flow, now));
+		choose_class(skb, class_in_slice(class, flow, slice));
 	}
 	meter->queue_ns += placed.queue_ns;
 
 	if (lane.schedule->dscp_plus_one)
 		rewrite_traffic_class(skb, pkt, DSCP_BITS, (lane.schedule->dscp_plus_one - 1) << 2);
-	if (placed.queue_ns > lane.schedule->mark_ns && bpf_skb_ecn_set_ce(skb)) {
+	if (placed.queue_ns > lane.schedule->mark_ns && may_be_marked(pkt) &&
+	    bpf_skb_ecn_set_ce(skb)) {
 		meter->marked++;
 		if (stream)
 			stream->own_mark_trips = OWN_MARK_TRIPS;

@@ -26,23 +26,26 @@ static __always_inline const struct slice *slice_of(const struct flow *flow, __u
 	return slice && now < READ_ONCE(slice->lease_end_ns) ? slice : NULL;
 }
 
+static __always_inline __u32 path_in(const struct slice *slice)
+{
+	return slice ? READ_ONCE(slice->path) % MAX_PATHS : 0;
+}
+
 /* Global, so that its callers do not split in the verifier for each of its outcomes. */
 __noinline int path_of(const struct flow *flow, __u64 now)
 {
-	const struct slice *slice = slice_of(flow, now);
-
-	return slice ? READ_ONCE(slice->path) % MAX_PATHS : 0;
+	return path_in(slice_of(flow, now));
 }
 
 /* Older verifiers lose the bound of `last`, and the compiler would leave out a second one. */
 #define for_each_path(path, last) \
 	_Pragma("unroll") for (__u32 path = 0; path < MAX_PATHS; path++) if (path <= (last))
 
-static __always_inline struct slice_meter *slice_meter(const struct flow *flow, __u64 dir,
-						       __u64 now)
+/* `slice` is the flow's, if that has a lease. */
+static __always_inline struct slice_meter *slice_meter(const struct flow *flow,
+						       const struct slice *slice, __u64 dir)
 {
-	struct slice_meters *cpu =
-		slice_of(flow, now) ? array_at(&slice_meters, slice_id(flow)) : NULL;
+	struct slice_meters *cpu = slice ? array_at(&slice_meters, slice_id(flow)) : NULL;
 
 	barrier_var(dir);
 	return cpu ? &cpu->directions[dir % DIR_COUNT] : NULL;
@@ -56,10 +59,9 @@ static __always_inline void add_to_lane(__u64 *sums, __u64 lane, __u64 amount)
 		sums[lane] += amount;
 }
 
-/* Whether a burst has one of the flow's paths, or is about to. */
-__noinline int yields_to_burst(const struct flow *flow, enum direction dir, __u64 now)
+/* Whether a burst has one of the flow's paths, up to its `last`, or is about to. */
+__noinline int yields_to_burst(const struct flow *flow, enum direction dir, __u32 last, __u64 now)
 {
-	__u32 last = path_of(flow, now);
 	struct account link, lane;
 
 	if (!flow)
@@ -71,16 +73,4 @@ __noinline int yields_to_burst(const struct flow *flow, enum direction dir, __u6
 			return true;
 	}
 	return false;
-}
-
-__noinline int prolong_bursts(const struct flow *flow, __u64 now)
-{
-	__u32 last = path_of(flow, now);
-	struct account link;
-
-	for_each_path (path, last) {
-		if (open_account(&link, way_of(path, DIR_EGRESS), BUDGET_LINK, now))
-			prolong_burst(link, now);
-	}
-	return 0;
 }

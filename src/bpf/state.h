@@ -76,7 +76,7 @@ DEFINE_MAP(budgets, BPF_MAP_TYPE_ARRAY, __u32, struct budget, BUDGET_COUNT, BPF_
 DEFINE_MAP(meters, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct meters, 1, 0);
 DEFINE_MAP(peer_bases, BPF_MAP_TYPE_LRU_HASH, struct peer_address, struct peer_base, 4096, 0);
 DEFINE_MAP(slices, BPF_MAP_TYPE_ARRAY, __u32, struct slice, MAX_SLICES, BPF_F_MMAPABLE);
-DEFINE_MAP(slice_budgets, BPF_MAP_TYPE_ARRAY, __u32, struct budget, MAX_SLICES, 0);
+DEFINE_MAP(slice_budgets, BPF_MAP_TYPE_ARRAY, __u32, struct budget, MAX_SLICES, BPF_F_MMAPABLE);
 DEFINE_MAP(slice_meters, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct slice_meters, MAX_SLICES, 0);
 
 static __always_inline void *array_at(void *map, __u32 index)

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "heavy.h"
+#include "batch.h"
 #include "peer_base.h"
 #include "tcp.h"
 
@@ -90,7 +90,7 @@ __noinline int meter_trip(const struct flow *flow, enum direction dir,
 	meter->yields += verdict->yielded;
 	meter->round_trips += trips;
 	meter->fabric_queue_ns += queue;
-	of_slice = slice_meter(flow, dir, trip->now_ns);
+	of_slice = slice_meter(flow, slice_of(flow, trip->now_ns), dir);
 	if (of_slice) {
 		of_slice->bulk_yields += flow->facts.lane == LANE_BULK && verdict->yielded;
 		of_slice->round_trips += trips;
@@ -148,21 +148,23 @@ __noinline int finish_timing(const struct flow_key *key, struct flow *flow, enum
 }
 
 static __always_inline void track_ack(struct flow *flow, const struct packet *pkt,
-				      struct lane_meter *meter, __u64 now)
+				      struct meters *cpu, __u64 now)
 {
 	struct stream *out = &flow->streams[DIR_EGRESS];
 	__u64 since = READ_ONCE(out->timed_since_ns);
-	struct round_trip trip = { .now_ns = now, .has_one_way = pkt->has_timestamp };
 	struct slice_meter *of_slice;
+	struct lane_meter *meter;
+	struct round_trip trip;
 
 	if (flow->facts.lane == LANE_VIP && out->sent_seq - out->acked_seq >= DATA_PAYLOAD_BYTES)
-		prolong_bursts(flow, now);
+		note_vip_in_flight(cpu, path_in(slice_of(flow, now)), now);
 	if (!(pkt->tcp_flags & TCP_ACK) || !out->knows_seq ||
 	    !seq_after(pkt->ack_seq, out->acked_seq) || seq_after(pkt->ack_seq, out->sent_seq))
 		return;
 
+	meter = lane_meter(cpu, DIR_EGRESS, flow->facts.lane);
 	meter->acked_bytes += pkt->ack_seq - out->acked_seq;
-	of_slice = slice_meter(flow, DIR_EGRESS, now);
+	of_slice = slice_meter(flow, slice_of(flow, now), DIR_EGRESS);
 	if (of_slice)
 		add_to_lane(of_slice->acked_bytes, flow->facts.lane, pkt->ack_seq - out->acked_seq);
 	out->acked_seq = pkt->ack_seq;
@@ -172,6 +174,7 @@ static __always_inline void track_ack(struct flow *flow, const struct packet *pk
 	}
 	if (!since || seq_after(out->timed_seq, pkt->ack_seq))
 		return;
+	trip = (struct round_trip){ .now_ns = now, .has_one_way = pkt->has_timestamp };
 	trip.delivered_bytes = out->acked_seq - out->counted_seq;
 	trip.one_way_us = pkt->timestamp * USEC_PER_TIMESTAMP_TICK - since / NSEC_PER_USEC;
 	finish_timing(&pkt->key, flow, DIR_EGRESS, &trip);
@@ -181,8 +184,8 @@ static __always_inline void track_data(struct flow *flow, const struct packet *p
 				       struct lane_meter *meter, __u64 now)
 {
 	struct stream *in = &flow->streams[DIR_INGRESS];
-	struct round_trip trip = { .now_ns = now, .has_one_way = pkt->has_timestamp };
 	bool hole = in->knows_seq && seq_after(pkt->seq, in->sent_seq);
+	struct round_trip trip;
 
 	if (!pkt->payload_len || !advance(in, pkt))
 		return;
@@ -199,6 +202,7 @@ static __always_inline void track_data(struct flow *flow, const struct packet *p
 	/* The handshake, which the other stream timed, may have seen the path emptier. */
 	if (!in->flight.base_rtt_ns)
 		in->flight.base_rtt_ns = flow->streams[DIR_EGRESS].flight.base_rtt_ns;
+	trip = (struct round_trip){ .now_ns = now, .has_one_way = pkt->has_timestamp };
 	trip.delivered_bytes = in->sent_seq - in->counted_seq;
 	in->counted_seq = in->sent_seq;
 	trip.one_way_us = now / NSEC_PER_USEC - pkt->timestamp * USEC_PER_TIMESTAMP_TICK;
@@ -211,23 +215,18 @@ __noinline int track_received(struct flow *flow, const struct packet *pkt, __u64
 
 	if (!flow || !pkt || !cpu)
 		return 0;
-	track_ack(flow, pkt, lane_meter(cpu, DIR_EGRESS, flow->facts.lane), now);
+	track_ack(flow, pkt, cpu, now);
 	if (flow->facts.lane != LANE_VIP)
 		track_data(flow, pkt, lane_meter(cpu, DIR_INGRESS, flow->facts.lane), now);
 	return 0;
 }
 
 /* `old_edge` is that of the window which the peer had before this packet. */
-__noinline int track_sent(struct flow *flow, const struct packet *pkt,
-			  const struct departure *departure, __u32 old_edge)
+static __always_inline void track_sent(struct flow *flow, const struct packet *pkt,
+				       const struct departure *departure, __u32 old_edge,
+				       struct lane_meter *meter)
 {
-	struct meters *cpu = array_at(&meters, 0);
-	struct stream *out, *in;
-
-	if (!flow || !pkt || !departure || !cpu)
-		return 0;
-	out = &flow->streams[DIR_EGRESS];
-	in = &flow->streams[DIR_INGRESS];
+	struct stream *out = &flow->streams[DIR_EGRESS], *in = &flow->streams[DIR_INGRESS];
 
 	if (flow->facts.lane != LANE_VIP && (pkt->tcp_flags & TCP_ACK) && in->knows_seq &&
 	    seq_after(pkt->ack_seq, in->acked_seq)) {
@@ -243,7 +242,7 @@ __noinline int track_sent(struct flow *flow, const struct packet *pkt,
 	}
 
 	if (end_seq(pkt) == pkt->seq)
-		return 0;
+		return;
 	if (!advance(out, pkt)) {
 		/* After a retransmission, an ACK no longer says which copy it answers. */
 		out->timed_since_ns = 0;
@@ -251,11 +250,10 @@ __noinline int track_sent(struct flow *flow, const struct packet *pkt,
 		/* A copy of the last segment is a probe, which our own holding can provoke. */
 		if (end_seq(pkt) != out->sent_seq) {
 			out->signalled = true;
-			lane_meter(cpu, DIR_EGRESS, flow->facts.lane)->losses++;
+			meter->losses++;
 		}
 	} else if (!out->timed_since_ns) {
 		out->counted_seq = out->acked_seq;
 		start_timing(out, out->sent_seq, departure);
 	}
-	return 0;
 }

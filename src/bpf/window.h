@@ -39,14 +39,11 @@ static __always_inline bool is_steerable(const struct flow *flow, const struct s
 	       flow->unsigned_tcp;
 }
 
-static __always_inline void follow_slice(struct flight *flight, const struct flow *flow, __u64 dir,
-					 __u64 now)
+static __always_inline void follow_slice(struct flight *flight, const struct slice *slice,
+					 enum direction dir)
 {
-	const struct slice *slice = flow->facts.lane == LANE_BULK ? slice_of(flow, now) : NULL;
-
-	barrier_var(dir);
-	flight->weight = slice ? slice->weight[dir % DIR_COUNT] : 0;
-	flight->least_multiple = slice ? slice->least_multiple[dir % DIR_COUNT] : 0;
+	flight->weight = slice ? slice->weight[dir] : 0;
+	flight->least_multiple = slice ? slice->least_multiple[dir] : 0;
 }
 
 /* A slice whose own ceiling is lower would gain by going there. */
@@ -74,70 +71,89 @@ static __always_inline bool outlasts_arriving_burst(__u32 way, __u64 now, __u64 
 	return open_account(&link, way, BUDGET_LINK, now) && is_ending(link, now, turn);
 }
 
-/* `dir` is that of the stream which this packet acknowledges. */
-__noinline int steer(struct __sk_buff *skb, const struct packet *pkt, struct flow *flow,
-		     enum direction dir, __u64 now)
+/* How much the stream may have in flight once this packet has acknowledged some. 0: its own. */
+__noinline __u32 choose_flight(const struct packet *pkt, const struct flow *flow,
+			       enum direction dir, __u32 last, __u64 now)
 {
-	struct meters *cpu = array_at(&meters, 0);
-	struct stream *stream;
+	const struct stream *stream;
 	struct account lane;
-	__u32 allowed = 0;
-	__be16 from, to;
+	__u32 allowed;
 
-	if (!pkt || !flow || !cpu || dir >= DIR_COUNT || flow->facts.lane == LANE_VIP ||
-	    (pkt->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) != TCP_ACK)
+	if (!pkt || !flow || !open_account(&lane, way_of(last, dir), flow->facts.lane, now) ||
+	    !lane.schedule->flow_least_bytes || is_paused(now))
 		return 0;
-	stream = &flow->streams[dir];
-	if (!stream->knows_scale ||
-	    !open_account(&lane, way_of(path_of(flow, now), dir), flow->facts.lane, now))
-		return 0;
-	follow_slice(&stream->flight, flow, dir, now);
-	if (lane.schedule->flow_least_bytes && is_steerable(flow, stream) && !is_light(flow) &&
-	    !is_paused(now))
-		allowed = allowed_flight(&stream->flight, lane.schedule, now,
-					 yields_to_burst(flow, dir, now));
+	stream = dir == DIR_EGRESS ? &flow->streams[DIR_EGRESS] : &flow->streams[DIR_INGRESS];
+	allowed = allowed_flight(&stream->flight, lane.schedule, now,
+				 yields_to_burst(flow, dir, last, now));
 	/* A flow enters the siding with nothing in flight, which a paced sender never has. */
 	if (allowed && dir == DIR_EGRESS && awaits_siding(flow, now) &&
 	    seq_after(stream->sent_seq, pkt->ack_seq))
-		allowed = 1;
+		return 1;
+	return allowed;
+}
+
+/* `dir` is that of the stream which this packet acknowledges. */
+static __always_inline void steer(struct __sk_buff *skb, const struct packet *pkt,
+				  struct flow *flow, const struct slice *slice, enum direction dir,
+				  struct meters *cpu, __u64 now)
+{
+	struct stream *stream = &flow->streams[dir];
+	__u32 allowed = 0;
+	__be16 from, to;
+
+	if (flow->facts.lane == LANE_VIP || !stream->knows_scale ||
+	    (pkt->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) != TCP_ACK)
+		return;
+	follow_slice(&stream->flight, flow->facts.lane == LANE_BULK ? slice : NULL, dir);
+	if (is_steerable(flow, stream) && !is_light(flow))
+		allowed = choose_flight(pkt, flow, dir, path_in(slice), now);
 
 	from = bpf_htons(pkt->window);
 	to = bpf_htons(steered_window(stream, pkt, allowed));
 	/* The checksum lies further in, so once it is written the second write cannot fail. */
 	if (to == from ||
 	    bpf_l4_csum_replace(skb, pkt->l4_offset + TCP_CHECKSUM_OFFSET, from, to, sizeof(to)))
-		return 0;
+		return;
 	bpf_skb_store_bytes(skb, pkt->l4_offset + TCP_WINDOW_OFFSET, &to, sizeof(to), 0);
 	lane_meter(cpu, dir, flow->facts.lane)->windows_lowered++;
-	return 0;
+}
+
+/* Spares most packets the question below. */
+static __always_inline bool may_take_siding(const struct flow *flow, const struct packet *pkt)
+{
+	const struct stream *out = &flow->streams[DIR_EGRESS], *in = &flow->streams[DIR_INGRESS];
+
+	if (is_bare_ack(pkt))
+		return in->flight.in_siding || pkt->ack_seq == in->sent_seq;
+	return out->flight.in_siding || pkt->seq == out->acked_seq;
 }
 
 /*
- * Whether a bulk packet waits in the siding, and `until` when. For what we receive, it is the ACK
+ * Until when a bulk packet waits in the siding, or 0. For what we receive, it is the ACK
  * that waits. A stream enters only with nothing else in flight and stays until its round trip is
  * over, so that HTB's two classes do not reorder it.
  */
-__noinline int take_siding(struct flow *flow, const struct packet *pkt, __u64 now, __u64 *until)
+__noinline __u64 take_siding(struct flow *flow, const struct packet *pkt, __u64 now)
 {
 	struct request req = { .now_ns = now };
 	struct account lane, siding;
 	struct stream *stream;
 	enum direction dir;
 	bool last_in_flight, is_held;
-	__u32 way;
+	__u32 last, way;
+	__u64 until;
 
-	if (!flow || !pkt || !until)
+	if (!flow || !pkt)
 		return 0;
 	dir = is_bare_ack(pkt) ? DIR_INGRESS : DIR_EGRESS;
 	stream = &flow->streams[dir];
-	way = way_of(path_of(flow, now), dir);
+	last = path_of(flow, now);
+	way = way_of(last, dir);
 	if (!open_account(&lane, way, LANE_BULK, now) ||
 	    !open_account(&siding, way, BUDGET_SIDING, now))
 		return 0;
-	if (stream->flight.in_siding && stream->timed_since_ns) {
-		*until = now;
-		return 0;
-	}
+	if (stream->flight.in_siding && stream->timed_since_ns)
+		return now;
 	stream->flight.in_siding = false;
 
 	req.bytes = lane.schedule->flow_least_bytes;
@@ -155,17 +171,17 @@ __noinline int take_siding(struct flow *flow, const struct packet *pkt, __u64 no
 	 * does so only on the node's own link.
 	 */
 	is_held = (shaper == SHAPER_EDT ? dir : way) == DIR_EGRESS && !stream->flight.wary;
-	if (!stream->flight.congested && (is_held || !yields_to_burst(flow, dir, now)))
+	if (!stream->flight.congested && (is_held || !yields_to_burst(flow, dir, last, now)))
 		return 0;
 
 	if (dir == DIR_EGRESS ?
 		    !slows_down(siding, flow, now) :
 		    outlasts_arriving_burst(way, now, span_ns(siding.schedule->cost, &req)))
 		return 0;
-	*until = enter_siding(siding, &req);
-	if (*until) {
+	until = enter_siding(siding, &req);
+	if (until) {
 		stream->flight.in_siding = true;
 		stream->timed_since_ns = 0;
 	}
-	return 0;
+	return until;
 }

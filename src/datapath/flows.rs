@@ -13,6 +13,7 @@ use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle, RingBuffer, RingBufferB
 use super::intf::{self, bytes_of, flow_news, from_bytes};
 use super::mapped::MappedArray;
 use super::sys::each_entry;
+use super::sys::{ProgramInfo, program_info};
 use super::{Flow, JobTie, Skb, test_run};
 use crate::control::Time;
 use crate::policy::{Lane, PerLane};
@@ -97,6 +98,11 @@ pub struct FlowTable {
 }
 
 impl FlowTable {
+    /// Of the program that writes the daemon's answers into flows.
+    pub fn program_info(&self) -> Result<ProgramInfo> {
+        Ok(program_info(self.answer.as_fd())?)
+    }
+
     /// Counts the entries of a table that an earlier run left, before our programs add to it.
     pub fn recount(&self) -> Result<()> {
         let mut count = 0;

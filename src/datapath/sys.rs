@@ -199,6 +199,16 @@ pub fn test_run(
     frame: &[u8],
     skb: Option<&mut Skb>,
 ) -> io::Result<TestRun> {
+    test_run_repeatedly(program, frame, skb, 1)
+}
+
+/// Each run sees the frame and the `skb` as the one before left them.
+pub fn test_run_repeatedly(
+    program: BorrowedFd<'_>,
+    frame: &[u8],
+    skb: Option<&mut Skb>,
+    times: u32,
+) -> io::Result<TestRun> {
     let mut out = vec![0; frame.len()];
     let mut options = bpf::bpf_test_run_opts {
         sz: size_of::<bpf::bpf_test_run_opts>() as _,
@@ -206,6 +216,7 @@ pub fn test_run(
         data_size_in: frame.len() as u32,
         data_out: out.as_mut_ptr().cast(),
         data_size_out: out.len() as u32,
+        repeat: times.min(i32::MAX as u32) as i32,
         ..Default::default()
     };
     // The kernel refuses a context whose padding is not zero.

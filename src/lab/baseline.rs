@@ -1,14 +1,15 @@
 //! The programs that viplane is compared with.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{TC_EGRESS, TcHookBuilder};
+use libbpf_rs::{MapCore, MapFlags, TC_EGRESS, TcHookBuilder};
 
 use super::{Host, IFACE};
-use crate::datapath::{attach_tcx, attach_xdp};
+use crate::datapath::{Hook, attach_tcx, attach_xdp};
 use crate::host::{Device, Netlink};
 use crate::policy::{Direction, Rate};
 
@@ -30,17 +31,68 @@ pub fn pass_only_xdp(host: &Host) -> Result<OwnedFd> {
     })
 }
 
-/// Caps TCP to one port with stamps, for as long as the host lives. The device needs fq.
-pub fn fixed_edt_cap(host: &Host, port: u16, rate: Rate) -> Result<()> {
-    host.netns.enter(|| {
-        let mut storage = MaybeUninit::uninit();
-        let mut open = skeleton::BaselineSkelBuilder::default().open(&mut storage)?;
+/// Small programs to time the real ones against, attached to nothing.
+pub struct Yardsticks(skeleton::BaselineSkel<'static>);
+
+impl Yardsticks {
+    /// The limiters cap TCP to `port` at `rate`.
+    pub fn load(port: u16, rate: Rate) -> Result<Self> {
+        // The skeleton closes its object, so only a pointer's worth is never freed.
+        let storage = Box::leak(Box::new(MaybeUninit::uninit()));
+        let mut open = skeleton::BaselineSkelBuilder::default().open(storage)?;
         let constants =
             open.maps.rodata_data.as_deref_mut().context("the object has no constants")?;
         (constants.capped_port, constants.capped_bytes_per_s) = (port, rate.bps() / 8);
+        Ok(Self(open.load()?))
+    }
 
-        let loaded = open.load()?;
-        let mut builder = TcHookBuilder::new(loaded.progs.baseline_cap.as_fd());
+    pub fn empty(&self, hook: Hook) -> BorrowedFd<'_> {
+        match hook {
+            Hook::Xdp => self.0.progs.baseline_pass.as_fd(),
+            _ => self.0.progs.baseline_empty.as_fd(),
+        }
+    }
+
+    pub fn minimal_edt(&self) -> BorrowedFd<'_> {
+        self.0.progs.baseline_cap.as_fd()
+    }
+
+    /// The same, with a lookup by source address.
+    pub fn edt_by_source(&self) -> BorrowedFd<'_> {
+        self.0.progs.baseline_by_source.as_fd()
+    }
+
+    /// The same, with a lookup by flow.
+    pub fn edt_by_flow(&self) -> BorrowedFd<'_> {
+        self.0.progs.baseline_by_flow.as_fd()
+    }
+
+    /// A program that makes a frame the next segment to one of `peers` in turn, and runs `program`.
+    pub fn rotor(
+        &mut self,
+        hook: Hook,
+        program: BorrowedFd<'_>,
+        first_peer: Ipv4Addr,
+        peers: u32,
+    ) -> Result<BorrowedFd<'_>> {
+        let (maps, programs) = (&mut self.0.maps, &self.0.progs);
+        let turning = maps.bss_data.as_deref_mut().context("the object has no variables")?;
+        (turning.first_peer, turning.peers, turning.turns) = (first_peer.into(), peers, 0);
+        turning.peers_are_sources = (hook != Hook::Egress).into();
+        let (rotor, next) = match hook {
+            Hook::Xdp => (&programs.baseline_xdp_rotor, &maps.after_xdp_rotor),
+            _ => (&programs.baseline_tc_rotor, &maps.after_tc_rotor),
+        };
+        next.update(&0_u32.to_ne_bytes(), &program.as_raw_fd().to_ne_bytes(), MapFlags::ANY)?;
+        Ok(rotor.as_fd())
+    }
+}
+
+/// Caps TCP to one port with stamps, for as long as the host lives. The device needs fq.
+pub fn fixed_edt_cap(host: &Host, port: u16, rate: Rate) -> Result<()> {
+    host.netns.enter(|| {
+        let yardsticks = Yardsticks::load(port, rate)?;
+        let mut builder = TcHookBuilder::new(yardsticks.minimal_edt());
         builder.ifindex(device_index()? as i32).hook(TC_EGRESS).create()?.attach()?;
         Ok(())
     })

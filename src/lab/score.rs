@@ -20,7 +20,7 @@ pub struct LinkMeter {
 }
 
 impl LinkMeter {
-    pub(super) fn start(router: &Netns, device: &str, rate: Rate) -> Result<Self> {
+    pub fn start(router: &Netns, device: &str, rate: Rate) -> Result<Self> {
         let mut netlink = router.enter(Netlink::open)?;
         let device = Device::named(&mut netlink, device)?.index;
         let mut meter = Self { netlink, device, rate, start: (Instant::now(), Stats::default()) };

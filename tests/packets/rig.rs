@@ -8,6 +8,7 @@ use viplane::control::{Controller, Plan, Sample, Settings, Time};
 use viplane::datapath::{
     Flow, Hook, LoadOptions, Programs, RuleMaps, ShaperKind, Skb, Slices, Tables, Totals, test_run,
 };
+use viplane::host::monotonic_nanos;
 use viplane::policy::{
     Classifier, Config, Direction, Editions, Lane, PerDirection, PerLane, Placement, Rate,
 };
@@ -33,6 +34,7 @@ pub struct Loaded {
     pub tables: Tables,
     rules: RuleMaps,
     shaper: ShaperKind,
+    manual_clock: bool,
 }
 
 pub struct Rig {
@@ -45,15 +47,15 @@ pub struct Rig {
 }
 
 impl Loaded {
-    fn new(shaper: ShaperKind) -> Self {
+    fn new(shaper: ShaperKind, manual_clock: bool) -> Self {
         let options = LoadOptions {
             with_xdp: true,
             negotiates_ecn: true,
-            manual_clock: true,
+            manual_clock,
             ..LoadOptions::unattached(shaper)
         };
         let (programs, tables) = Programs::load(&options, None).expect("these tests need root");
-        Self { rules: tables.rules().unwrap(), programs, tables, shaper }
+        Self { rules: tables.rules().unwrap(), programs, tables, shaper, manual_clock }
     }
 }
 
@@ -67,7 +69,8 @@ impl std::ops::Deref for Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        SPARE.lock().unwrap().extend(self.loaded.take().map(|loaded| (loaded, self.now)));
+        let loaded = self.loaded.take().filter(|loaded| loaded.manual_clock);
+        SPARE.lock().unwrap().extend(loaded.map(|loaded| (loaded, self.now)));
     }
 }
 
@@ -82,12 +85,28 @@ pub struct Sent {
 impl Rig {
     pub fn new(shaper: ShaperKind, config: &str) -> Self {
         let spare = SPARE.lock().unwrap().extract_if(.., |spare| spare.0.shaper == shaper).next();
-        let (loaded, used_until) = spare.unwrap_or_else(|| (Loaded::new(shaper), Time::default()));
+        let (loaded, used_until) =
+            spare.unwrap_or_else(|| (Loaded::new(shaper, true), Time::default()));
         let round = used_until.nanos() / BETWEEN_TESTS_NS + 2;
         let now = Time::from_nanos(round * BETWEEN_TESTS_NS + 100_000_000_000);
         loaded.tables.flows().unwrap().sweep(now, drop).unwrap();
         let ring = loaded.tables.events().unwrap();
         while !ring.poll(Duration::ZERO).unwrap().is_empty() {}
+        Self::with(loaded, now, config)
+    }
+
+    /// For timing the programs as they ship. Their lease lasts only if `catch_up` is called.
+    #[allow(dead_code, reason = "a benchmark uses it")]
+    pub fn on_real_clock(shaper: ShaperKind, config: &str) -> Self {
+        Self::with(Loaded::new(shaper, false), Time::from_nanos(monotonic_nanos()), config)
+    }
+
+    #[allow(dead_code, reason = "a benchmark uses it")]
+    pub fn catch_up(&mut self) {
+        self.advance(Time::from_nanos(monotonic_nanos()) - self.now);
+    }
+
+    fn with(loaded: Loaded, now: Time, config: &str) -> Self {
         let mut rig = Self {
             counted_before: loaded.programs.totals().unwrap(),
             loaded: Some(loaded),

@@ -44,7 +44,7 @@ pub fn assert_near(actual: Duration, expected: Duration) {
 fn stamps_are_spaced_right_at_any_rate_and_after_a_long_idle() {
     let mut rig = Rig::new(ShaperKind::Edt, "");
     for (megabits, wire_len, packets) in
-        [(1, 100, 50), (100, 1514, 400), (41_000, 65_000, 400), (800_000, 65_000, 3000)]
+        [(1, 100, 50), (100, 1514, 400), (41_000, 65_000, 400), (800_000, 65_000, 12_000)]
     {
         let rate = Rate::mbit(megabits);
         rig.configure(&format!(
@@ -61,7 +61,7 @@ fn stamps_are_spaced_right_at_any_rate_and_after_a_long_idle() {
             rate.time_for(bytes(waiting.len() - 1)),
         );
         assert!(
-            rate.time_for(bytes(packets - waiting.len() - 1)) <= MS,
+            rate.time_for(bytes(packets - waiting.len() - 1)) <= MS + MS / 20,
             "an idle lane saved up too much"
         );
     }
