@@ -1,6 +1,8 @@
 //! A collective against bulk traffic, with viplane beside its alternatives in one run.
 //! Prints JSON on stdout and a table on stderr. Start it with scripts/bench.
 
+#[path = "../by_hand.rs"]
+mod by_hand;
 mod control;
 mod job;
 mod results;
