@@ -26,6 +26,8 @@ mod owners;
 #[doc(hidden)]
 pub mod policy;
 #[doc(hidden)]
+pub mod profile;
+#[doc(hidden)]
 pub mod rdma;
 #[doc(hidden)]
 pub mod replay;

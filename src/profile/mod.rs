@@ -1,0 +1,3 @@
+//! `viplane profile`: where a job's threads and GPUs spent their time, and what they waited for.
+
+pub mod graph;
