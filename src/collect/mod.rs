@@ -14,7 +14,7 @@ use anyhow::Result;
 
 use crate::daemon::socket::{self, HintRequest, Lifetime, Request};
 use crate::policy::Hint;
-pub use prometheus::{Prometheus, ServerUrl};
+pub use prometheus::{Prometheus, ServerUrl, direct_agent};
 
 // In intervals. They lie to either side of the third poll, which may be early or late.
 const REPEAT_AFTER: f64 = 2.5;

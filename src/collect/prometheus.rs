@@ -72,15 +72,15 @@ struct Series {
 #[derive(Deserialize)]
 struct Sample(IgnoredAny, String);
 
+/// It talks to the server that it is given, and to no other.
+pub fn direct_agent(timeout: Duration) -> Agent {
+    let config = Agent::config_builder().timeout_global(Some(timeout)).http_status_as_error(false);
+    config.proxy(None).max_redirects(0).build().into()
+}
+
 impl Prometheus {
     pub fn new(url: ServerUrl, interval: Duration) -> Self {
-        let config = Agent::config_builder()
-            .timeout_global(Some(interval.clamp(LEAST_TIMEOUT, MOST_TIMEOUT)))
-            .http_status_as_error(false)
-            // It talks to the server that it was given, and to no other.
-            .proxy(None)
-            .max_redirects(0);
-        Self { url, agent: config.build().into() }
+        Self { url, agent: direct_agent(interval.clamp(LEAST_TIMEOUT, MOST_TIMEOUT)) }
     }
 
     /// The highest of the query's series. Messages call the query by `name`.

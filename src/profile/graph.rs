@@ -48,10 +48,14 @@ impl Frame {
 /// What a width measures. Weights are nanoseconds, except those of `Launches`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Measure {
+    /// Time that the threads which drive the job waited, by cause.
+    HostWait,
     /// Threads' time on and off the CPU.
     HostTime,
     /// Threads' time in calls that wait for the GPU.
     HostWaitForGpu,
+    /// The same as a trace tells it. A profile can have both, and they must not be added.
+    TracedHostWait,
     Launches,
     GpuTime,
     GpuIdle,
@@ -61,8 +65,10 @@ impl Measure {
     /// The first frame of its folded stacks. It ends with their unit.
     pub fn key(self) -> &'static str {
         match self {
+            Self::HostWait => "host_wait_ns",
             Self::HostTime => "host_time_ns",
             Self::HostWaitForGpu => "host_wait_for_gpu_ns",
+            Self::TracedHostWait => "traced_host_wait_ns",
             Self::Launches => "launches",
             Self::GpuTime => "gpu_time_ns",
             Self::GpuIdle => "gpu_idle_ns",
@@ -76,6 +82,11 @@ pub struct NodeId(pub(super) u32);
 impl NodeId {
     /// The empty stack.
     pub const ROOT: Self = Self(0);
+
+    /// Its place in [`Tree::weights`].
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -115,12 +126,16 @@ impl Tree {
         })
     }
 
+    pub fn has_overflowed(&self) -> bool {
+        self.nodes.len() > MAX_NODES
+    }
+
     pub fn frame(&self, node: NodeId) -> &Frame {
-        &self.nodes[node.0 as usize].frame
+        &self.nodes[node.index()].frame
     }
 
     pub fn parent(&self, node: NodeId) -> NodeId {
-        self.nodes[node.0 as usize].parent
+        self.nodes[node.index()].parent
     }
 
     /// Outermost frame first, without the root.
@@ -152,7 +167,7 @@ impl Graph {
     /// `stack` has its outermost frame first.
     pub fn add<'a>(&mut self, stack: impl IntoIterator<Item = &'a Frame>, weight: u64) {
         let leaf = stack.into_iter().fold(NodeId::ROOT, |node, frame| self.tree.child(node, frame));
-        let sum = &mut self.tree.nodes[leaf.0 as usize].weight;
+        let sum = &mut self.tree.nodes[leaf.index()].weight;
         *sum = sum.saturating_add(weight);
     }
 

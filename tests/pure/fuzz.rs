@@ -30,7 +30,7 @@ const WORDS: [&str; 16] = [
     "'",
 ];
 
-fn mutate(sample: &[u8], random: &mut Rng) -> Vec<u8> {
+pub fn mutate(sample: &[u8], random: &mut Rng) -> Vec<u8> {
     let mut bytes = sample.to_vec();
     for _ in 0..random.usize(1..4) {
         let at = random.usize(..=bytes.len());

@@ -77,6 +77,6 @@ fn render_way(page: &mut String, way: &Way, seconds: f64) -> Result<()> {
     )
 }
 
-fn escaped(text: &str) -> String {
+pub(crate) fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
