@@ -14,6 +14,11 @@ use super::event::Event;
 
 const READ_BYTES: usize = 1 << 20;
 const MAX_VALUE_MIB: usize = 16;
+/// Not JSON, but PyTorch writes such words for a ratio that it cannot work out, and so does Python.
+const NON_NUMBERS: [&str; 8] =
+    ["inf", "-inf", "nan", "-nan", "N/A", "NaN", "Infinity", "-Infinity"];
+/// In one value, which is parsed anew after each.
+const MAX_NON_NUMBERS: usize = 64;
 
 /// Returns the nanoseconds that the events' times count from.
 pub fn walk(input: impl Read, mut each: impl FnMut(&Event<'_>) -> Result<()>) -> Result<u64> {
@@ -166,14 +171,19 @@ impl<'a> Window<'a> {
 
     /// Calls `parser` on more and more text, until a whole value is in it.
     fn parse<T>(&mut self, mut parser: impl FnMut(&[u8]) -> serde_json::Result<T>) -> Result<T> {
+        let mut mended = 0;
         loop {
-            // Half a number would pass for a whole one, or for bad JSON.
+            // Half a number or word would pass for a whole one, or for bad JSON.
             let text = &self.bytes[self.at..];
-            let in_number = |byte: &&u8| byte.is_ascii_digit() || b".eE+-".contains(byte);
-            let text = &text[..text.len() - text.iter().rev().take_while(in_number).count()];
-            match parser(text) {
+            let unfinished = text.iter().rev().take_while(|&&byte| is_in_word(byte)).count();
+            match parser(&text[..text.len() - unfinished]) {
                 Ok(value) => return Ok(value),
-                Err(error) if !error.is_eof() => return Err(self.explain(&error)),
+                Err(error) if !error.is_eof() => {
+                    mended += 1;
+                    if mended > MAX_NON_NUMBERS || !self.mend(&error) {
+                        return Err(self.explain(&error));
+                    }
+                }
                 Err(_) if self.ended => return Err(self.truncated()),
                 Err(_) if self.bytes.len() - self.at >= MAX_VALUE_MIB << 20 => {
                     bail!("{}: a value is longer than {MAX_VALUE_MIB} MiB", self.place(0))
@@ -215,11 +225,30 @@ impl<'a> Window<'a> {
         anyhow!("it is truncated: the JSON breaks off at {end}")
     }
 
-    /// serde_json counts lines from the start of the value.
-    fn explain(&self, error: &serde_json::Error) -> anyhow::Error {
+    /// How far ahead it lies. serde_json counts lines from the start of the value.
+    fn locate(&self, error: &serde_json::Error) -> usize {
         let lines = self.bytes[self.at..].split_inclusive(|&byte| byte == b'\n');
         let line_start: usize = lines.take(error.line().saturating_sub(1)).map(<[u8]>::len).sum();
-        let place = self.place(line_start + error.column().saturating_sub(1));
+        line_start + error.column().saturating_sub(1)
+    }
+
+    /// If one of [`NON_NUMBERS`] caused the error, puts a string of its length in its place. That
+    /// is still refused where a number is needed.
+    fn mend(&mut self, error: &serde_json::Error) -> bool {
+        let ahead = self.locate(error);
+        let text = &mut self.bytes[self.at..];
+        let before = text.iter().take(ahead).rposition(|&byte| !is_in_word(byte));
+        let text = &mut text[before.map_or(0, |at| at + 1)..];
+        let length = text.iter().take_while(|&&byte| is_in_word(byte)).count();
+        let is_known = NON_NUMBERS.iter().any(|word| word.as_bytes() == &text[..length]);
+        if is_known {
+            text[..length].copy_from_slice(format!("{:length$}", "\"?\"").as_bytes());
+        }
+        is_known
+    }
+
+    fn explain(&self, error: &serde_json::Error) -> anyhow::Error {
+        let place = self.place(self.locate(error));
         let text = error.to_string();
         let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
         let kind = if error.is_syntax() { "bad JSON: " } else { "" };
@@ -233,6 +262,10 @@ fn first_value<'a, T: Deserialize<'a>>(text: &'a [u8]) -> serde_json::Result<(us
     // Where there is no value, from_slice makes the error that says so.
     let value = values.next().unwrap_or_else(|| serde_json::from_slice(text))?;
     Ok((values.byte_offset(), value))
+}
+
+fn is_in_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b".+-/".contains(&byte)
 }
 
 fn newlines(text: &[u8]) -> u64 {

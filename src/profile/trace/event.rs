@@ -120,15 +120,20 @@ impl<'a> Scalar<'a> {
         self.0.get().trim_matches('"')
     }
 
+    /// A trace that has been through pandas has `7.0` for 7.
+    fn whole(self) -> &'a str {
+        self.text().strip_suffix(".0").unwrap_or(self.text())
+    }
+
     pub fn number(self, field: &str) -> Result<u64> {
-        let signed = |_| self.text().parse().map(i64::cast_unsigned);
-        let number = self.text().parse().or_else(signed).ok();
+        let signed = |_| self.whole().parse().map(i64::cast_unsigned);
+        let number = self.whole().parse().or_else(signed).ok();
         number.with_context(|| format!("its {field} is {self}, which is not a whole number"))
     }
 
     /// For what is only compared. A thread or a stream can have a name, such as `stream 7`.
     pub fn identity(self) -> u64 {
-        self.text().parse().unwrap_or_else(|_| {
+        self.whole().parse().unwrap_or_else(|_| {
             let mut hasher = DefaultHasher::new();
             self.text().hash(&mut hasher);
             hasher.finish()

@@ -30,6 +30,8 @@ fn each_fault_is_named() {
             "event at line 2, byte 90: its dur is [1], which is not",
         ),
         (changed("\"ts\": 30", "\"ts\": 1e30"), "its ts is 1e30, which is not a time"),
+        (changed("\"dur\": 70", "\"dur\": nan"), "its dur is \"?\", which is not a time"),
+        (changed("\"dur\": 70", "\"dur\": nano"), "bad JSON: expected ident"),
         (changed("\"ts\": 30, ", ""), "event at line 2, byte 90: it has no ts"),
         (changed("\"correlation\": 1", "\"correlation\": true"), "its correlation is true"),
         (changed("\"device\": 0", "\"device\": -1"), "its device is not between 0 and 1023"),

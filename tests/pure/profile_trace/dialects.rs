@@ -23,6 +23,10 @@ fn the_wrapping_makes_no_difference() {
         format!("\u{feff}{}", STEP.replace('\n', "\r\n")).into(),
         format!("{whole:#}").into(),
         whole["traceEvents"].to_string().into(),
+        STEP.replace("\"pid\": 100,", "\"pid\": 100.0,").replacen(": 1}", ": 1.0}", 1).into(),
+        STEP.replace("\"args\": {", r#""args": {"a":inf,"b": [-inf, nan,-nan, NaN], "c": N/A, "#)
+            .replace("\"schemaVersion\": 1", "\"x\": -Infinity, \"y\":\nInfinity")
+            .into(),
     ] {
         assert_eq!(parse(text).graphs().map(lines), parse(STEP).graphs().map(lines));
     }
@@ -30,8 +34,7 @@ fn the_wrapping_makes_no_difference() {
 
 #[test]
 fn a_value_may_straddle_two_reads_anywhere() {
-    let kernel =
-        r#"{"ph":"X","cat":"kernel","name":"é\"","pid":0,"ts":1.5e1,"dur":2.25,"x":[true,-1.5]}"#;
+    let kernel = r#"{"ph":"X","cat":"kernel","name":"é\"","pid":0,"ts":1.5e1,"dur":2.25,"x":[true,-1.5,inf]}"#;
     let tail = format!(r#""baseTimeNanoseconds":1234567,"traceEvents":[{kernel}]}}"#);
     let spaces = " ".repeat(1 << 20);
     for cut in 1..tail.len() {
