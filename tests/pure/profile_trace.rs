@@ -179,6 +179,13 @@ fn a_wait_is_not_for_work_that_outlives_it_or_came_later_or_is_elsewhere() {
 }
 
 #[test]
+fn a_pageable_copy_is_waited_for_though_it_outlives_its_call() {
+    let copy = with(kernel("Pageable", 1, (0, 7), 10, 900), "cat", json!("gpu_memcpy"));
+    let trace = of_events(&[call("cudaMemcpyAsync", 1, 10, 800), copy]);
+    assert_eq!(lines(&trace.host_wait), ["cudaMemcpyAsync;waited for Pageable 790"]);
+}
+
+#[test]
 fn a_graph_launch_owns_all_its_kernels_and_a_shared_id_owns_none() {
     let trace = of_events(&[
         call("cudaGraphLaunch", 1, 0, 9),

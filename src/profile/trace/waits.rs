@@ -71,8 +71,10 @@ pub fn charge(
 }
 
 fn may_hold_up(run: &Run, wait: &Wait, threads: &Threads) -> bool {
+    // A copy from pageable memory returns once its last part is staged, and the GPU goes on.
+    let is_own_copy = (run.launch.thread, run.launch.start) == (wait.thread, wait.start);
     (wait.device == NOBODY || wait.device == run.device)
         && (run.launch.is_missing() || threads.pid(run.launch.thread) == threads.pid(wait.thread))
         && run.launch.start <= wait.start
-        && run.end <= wait.end + CLOCK_SLACK_NS
+        && (is_own_copy || run.end <= wait.end + CLOCK_SLACK_NS)
 }
