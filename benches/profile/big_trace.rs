@@ -15,7 +15,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 /// A launch, with its operators, takes a little more.
-const BYTES_PER_LAUNCH: u64 = 1250;
+const BYTES_PER_LAUNCH: u64 = 1230;
 const LAUNCHES_PER_STEP: u64 = 2000;
 const PERIOD_US: u64 = 50;
 const KERNEL_NS: u64 = 30_125;
