@@ -52,9 +52,7 @@ pub enum Measure {
     HostWait,
     /// Threads' time on and off the CPU.
     HostTime,
-    /// Threads' time in calls that wait for the GPU.
-    HostWaitForGpu,
-    /// The same as a trace tells it. A profile can have both, and they must not be added.
+    /// Threads' time in calls that wait for the GPU, as a trace tells it.
     TracedHostWait,
     Launches,
     GpuTime,
@@ -67,7 +65,6 @@ impl Measure {
         match self {
             Self::HostWait => "host_wait_ns",
             Self::HostTime => "host_time_ns",
-            Self::HostWaitForGpu => "host_wait_for_gpu_ns",
             Self::TracedHostWait => "traced_host_wait_ns",
             Self::Launches => "launches",
             Self::GpuTime => "gpu_time_ns",

@@ -66,11 +66,6 @@ fn wording(measure: Measure) -> (&'static str, &'static str, &'static str) {
             "A width is time that threads spent on or off the CPU, added over threads. It is not GPU time.",
             "of host time",
         ),
-        Measure::HostWaitForGpu => (
-            "Host waits for the GPU",
-            "A width is time that a thread waited, charged to the work that held it up. It is not GPU time.",
-            "of host wait",
-        ),
         Measure::TracedHostWait => (
             "Host waits for the GPU, by the trace",
             "A width is time that a thread waited, under the work that ran meanwhile and held it up. It is not GPU time.",
