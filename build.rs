@@ -17,7 +17,7 @@ fn main() -> Result<()> {
 
     let out = PathBuf::from(env::var_os("OUT_DIR").context("OUT_DIR is not set")?);
     let clang = find_clang()?;
-    for object in ["datapath", "baseline"] {
+    for object in ["datapath", "baseline", "profile"] {
         SkeletonBuilder::new()
             .source(format!("src/bpf/{object}.bpf.c"))
             .clang(&clang)

@@ -13,6 +13,7 @@ mod hint;
 mod manual;
 mod page_file;
 mod pause;
+mod profile;
 mod query;
 mod reload;
 mod report;
@@ -81,6 +82,8 @@ enum Command {
     Why(why::Args),
     /// Turn shaping on and off beside a running job, and say what it gains
     Trial(trial::Args),
+    /// Draw flame graphs of a job, and rank what it and its GPUs waited for
+    Profile(profile::Args),
     /// Show the cluster's switches, or the path to a peer
     Topology(topology::Args),
     /// Check whether this host can run viplane, and what would get in its way
@@ -132,6 +135,7 @@ pub fn main() -> ExitCode {
         Command::Stop(args) => args.run(),
         Command::Why(args) => args.run(),
         Command::Trial(args) => args.run(),
+        Command::Profile(args) => args.run(),
         Command::Topology(args) => args.run(),
         Command::Doctor(args) => args.run(),
         Command::Schema(args) => args.run(),

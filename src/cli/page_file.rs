@@ -31,7 +31,10 @@ impl PageFile {
     }
 
     pub fn write(self, recording: &Recording) -> Result<()> {
-        let page = page::render(recording)?;
+        self.write_text(&page::render(recording)?)
+    }
+
+    pub fn write_text(self, page: &str) -> Result<()> {
         match self {
             Self::InPlace(mut file) => {
                 // Only a file behind a link has a length.

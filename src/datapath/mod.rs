@@ -35,6 +35,7 @@ pub use rules::RuleMaps;
 pub use schedule::{LEASE, Schedules};
 pub use shaper::{Qdiscs, ShaperKind};
 pub use slices::Slices;
+pub(crate) use sys::program_info;
 pub use sys::{
     ProgramInfo, Skb, TestRun, attach_tcx, attach_xdp, tcx_programs, test_run, test_run_repeatedly,
 };

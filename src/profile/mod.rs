@@ -3,4 +3,8 @@
 pub mod counters;
 pub mod flame;
 pub mod graph;
+pub mod live;
+pub mod summary;
+mod symbols;
 pub mod trace;
+mod waits;

@@ -16,6 +16,8 @@ pub enum Subject {
     Status,
     /// What `flows --json` and `explain --json` print
     Flows,
+    /// What `profile --json` prints
+    Profile,
 }
 
 fn of_output<T: JsonSchema>() -> Schema {
@@ -29,6 +31,7 @@ impl Subject {
             Self::Events => of_output::<Envelope<'_>>(),
             Self::Status => of_output::<Status>(),
             Self::Flows => of_output::<FlowList>(),
+            Self::Profile => of_output::<crate::profile::summary::Summary>(),
         }
     }
 }

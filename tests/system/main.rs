@@ -15,6 +15,7 @@ mod links_in_guest;
 mod live_rules;
 mod neighbours;
 mod operator;
+mod profile;
 mod rdma_in_guest;
 mod rig;
 #[path = "../packets/table.rs"]

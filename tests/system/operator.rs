@@ -28,7 +28,7 @@ fn spawn(rig: &Rig, daemon: &Daemon, line: &str) -> Process {
         .unwrap()
 }
 
-fn fits_schema(subject: &str, instances: &[Value]) -> bool {
+pub fn fits_schema(subject: &str, instances: &[Value]) -> bool {
     let schema = tempfile::NamedTempFile::new().unwrap();
     Command::new(VIPLANE)
         .args(["schema", subject])

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test and benchmark uses only some")]
 
 pub mod guest;
+pub mod profiled;
 pub mod stacks;
 
 use std::io::{BufRead, BufReader, Write};

@@ -27,7 +27,7 @@ pub struct Stack {
 }
 
 pub struct Running {
-    _processes: Vec<Process>,
+    pub processes: Vec<Process>,
     _folder: TempDir,
 }
 
@@ -39,7 +39,7 @@ impl Stack {
     pub fn start(&self, node: &Host, peer: &Host) -> Result<Running> {
         let folder = tempfile::tempdir()?;
         let processes = (self.start)([node, peer], folder.path()).context(self.name)?;
-        Ok(Running { _processes: processes, _folder: folder })
+        Ok(Running { processes, _folder: folder })
     }
 }
 
@@ -188,7 +188,7 @@ pub fn nccl_job_with_stores<const N: usize>(
     let (folder, flags) =
         (tempfile::tempdir()?, flags.iter().map(String::as_str).collect::<Vec<_>>());
     Ok((
-        Running { _processes: nccl_peers([node, peer], folder.path(), &flags)?, _folder: folder },
+        Running { processes: nccl_peers([node, peer], folder.path(), &flags)?, _folder: folder },
         taken,
     ))
 }

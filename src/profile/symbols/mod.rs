@@ -1,0 +1,10 @@
+//! Turns addresses into names, while their processes are still there to be asked.
+
+mod elf;
+mod names;
+mod space;
+mod tables;
+
+pub use elf::{ElfFile, FileId, Marker};
+pub use space::{AddressSpace, Files};
+pub use tables::KernelSymbols;
