@@ -34,3 +34,5 @@ pub mod replay;
 #[doc(hidden)]
 pub mod report;
 mod trial;
+#[doc(hidden)]
+pub mod tune;

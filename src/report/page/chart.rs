@@ -1,4 +1,4 @@
-//! One chart over time, as SVG.
+//! One chart, as SVG.
 
 use anyhow::Result;
 use plotters::prelude::*;
@@ -14,7 +14,7 @@ const FONT: (&str, u32) = ("sans-serif", 15);
 /// About one for each pixel. Longer series are averaged down to it.
 const MAX_POINTS: usize = 900;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Mark {
     Line,
     Dot,
@@ -24,13 +24,13 @@ pub enum Mark {
 #[derive(Clone, Copy)]
 pub struct Series<'a> {
     pub name: &'a str,
-    /// Seconds since the start, and the value.
     pub points: &'a Vec<(f64, f64)>,
     pub colour: RGBColor,
     pub mark: Mark,
 }
 
-pub fn draw(series: &[Series<'_>], unit: &str, seconds: f64) -> Result<String> {
+/// The horizontal axis shows `across`, from 0 to `end`.
+pub fn draw(series: &[Series<'_>], unit: &str, (across, end): (&str, f64)) -> Result<String> {
     let thinned: Vec<Vec<(f64, f64)>> = series.iter().map(|series| thin(series.points)).collect();
     let values = || thinned.iter().flatten().map(|point| point.1);
     let (low, high) = (values().fold(0.0, f64::min), values().fold(0.1, f64::max));
@@ -43,7 +43,7 @@ pub fn draw(series: &[Series<'_>], unit: &str, seconds: f64) -> Result<String> {
         .margin_top(LEGEND_HEIGHT)
         .x_label_area_size(38)
         .y_label_area_size(64)
-        .build_cartesian_2d(0.0..seconds.max(0.1), low * 1.05..high * 1.05)?;
+        .build_cartesian_2d(0.0..end.max(0.1), low * 1.05..high * 1.05)?;
     chart
         .configure_mesh()
         .max_light_lines(0)
@@ -51,7 +51,7 @@ pub fn draw(series: &[Series<'_>], unit: &str, seconds: f64) -> Result<String> {
         .y_labels(6)
         .y_label_formatter(&|value| format!("{}", (value * 1000.0).round() / 1000.0))
         .label_style(FONT)
-        .x_desc("seconds")
+        .x_desc(across)
         .y_desc(unit)
         .draw()?;
 

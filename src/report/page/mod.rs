@@ -1,6 +1,6 @@
 //! `viplane report`: a recorded event stream as one self-contained page.
 
-mod chart;
+pub mod chart;
 mod recording;
 
 use std::fmt::Write;
@@ -15,13 +15,20 @@ use crate::policy::{Direction, Lane};
 
 const STYLE: &str = "body{font:15px/1.45 system-ui,sans-serif;color:#222;max-width:920px;\
 margin:2em auto;padding:0 1em}svg{max-width:100%;height:auto}h2{margin-top:2em;\
-border-bottom:1px solid #ccc}h3,h4{margin-bottom:.2em}p{margin:.3em 0}";
+border-bottom:1px solid #ccc}h3,h4{margin-bottom:.2em}p{margin:.3em 0}\
+table{border-collapse:collapse}td,th{text-align:left;vertical-align:top;padding:.2em 1em .2em 0}\
+td{border-top:1px solid #eee}td:nth-child(4){white-space:nowrap}";
+
+/// A page, up to and with its title.
+pub fn opening(title: &str) -> String {
+    format!(
+        "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><title>{title}</title>\
+         <style>{STYLE}</style>\n<h1>{title}</h1>\n"
+    )
+}
 
 pub fn render(recording: &Recording) -> Result<String> {
-    let mut page = format!(
-        "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><title>viplane report</title>\
-         <style>{STYLE}</style>\n<h1>viplane report</h1>\n"
-    );
+    let mut page = opening("viplane report");
     for run in &recording.runs {
         render_run(&mut page, run)?;
     }
@@ -45,7 +52,11 @@ fn render_run(page: &mut String, run: &Run) -> Result<()> {
 fn render_way(page: &mut String, way: &Way, seconds: f64) -> Result<()> {
     let mut figure = |title: &str, unit: &str, series: &[Series<'_>]| -> Result<()> {
         if series.iter().any(|series| !series.points.is_empty()) {
-            writeln!(page, "<h4>{title}</h4>\n{}", chart::draw(series, unit, seconds)?)?;
+            writeln!(
+                page,
+                "<h4>{title}</h4>\n{}",
+                chart::draw(series, unit, ("seconds", seconds))?
+            )?;
         }
         Ok(())
     };
