@@ -95,6 +95,7 @@ impl Service {
             observe: published.config.observe,
             paused: self.off_switch.is_off(now()),
             config_hash: format!("{:08x}", published.config.hash),
+            tuning: Some(published.config.tunables),
             rules: published.rule_count(),
             flows: self.flows.counts(),
             devices: locked(&self.devices).iter().map(|device| device.status(now())).collect(),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Fabric, JobStatus, LinkRate, PathStatus, RateSource, TopologyStatus, Traffic, plain};
 use crate::control::{Decision, Reason};
 use crate::datapath::{FlowCounts, PortInfo};
-use crate::policy::{Direction, Lane, PerDirection, PerLane, Rate};
+use crate::policy::{Direction, Lane, PerDirection, PerLane, Rate, Tunables};
 use crate::rdma::PortReport;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +32,9 @@ pub struct Status {
     pub topology: Option<TopologyStatus>,
     #[serde(default)]
     pub rdma: Vec<PortReport>,
+    /// The controller's settings in force. `None` from an older daemon.
+    #[serde(default)]
+    pub tuning: Option<Tunables>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

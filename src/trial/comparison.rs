@@ -3,7 +3,8 @@
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::policy::Rate;
 use crate::report::write_table;
@@ -20,7 +21,7 @@ pub struct Slot {
 }
 
 /// A mean, with its 95% confidence interval.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Estimate {
     pub mean: f64,
     pub low: f64,
@@ -60,7 +61,7 @@ fn critical_t(freedom: usize) -> f64 {
 
 impl Estimate {
     /// Of two values or more.
-    fn of(values: impl Iterator<Item = f64>) -> Self {
+    pub fn of(values: impl Iterator<Item = f64>) -> Self {
         let values: Vec<f64> = values.collect();
         let count = values.len() as f64;
         let mean = values.iter().sum::<f64>() / count;

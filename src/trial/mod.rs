@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use crate::daemon::socket::{self, Lifetime, Request};
 use crate::policy::{Direction, Rate};
 use crate::report::{DeviceStatus, JobStats, Status};
-pub use comparison::{Comparison, LEAST_PAIRS, Slot};
+pub use comparison::{Comparison, Estimate, LEAST_PAIRS, Slot};
 
 /// Queues fill and drain in this part of a slot, which is not measured.
 const SETTLING_SHARE: f64 = 0.2;
