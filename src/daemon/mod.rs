@@ -33,10 +33,11 @@ mod service;
 pub mod socket;
 mod stray;
 mod topology_watch;
+mod tuning;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use options::{Options, load_config};
+pub use options::{DEFAULT_CONFIG, Options, load_config};
 pub use run::run;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -12,7 +12,7 @@ use crate::host::{Device, Netlink, Selection, cgroup, qdisc};
 use crate::policy::{Config, MetricsAddress, Rate, ShaperChoice, XdpChoice};
 use crate::report::{LinkRate, RateSource};
 
-const DEFAULT_CONFIG: &str = "/etc/viplane/viplane.toml";
+pub const DEFAULT_CONFIG: &str = "/etc/viplane/viplane.toml";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use super::{locked, saved_rules};
 use crate::datapath::RuleMaps;
 use crate::failure::Kind;
-use crate::policy::{Classifier, Config, Editions, LiveRules, Placement, Rule};
+use crate::policy::{Classifier, Config, Editions, LiveRules, Placement, Rule, Tunables};
 use crate::report::{Event, ListedRule, RuleList, RuleSource, Warning};
 
 /// Its readers never wait for a change to be compiled.
@@ -89,6 +89,14 @@ impl Rulebook {
         maps.prepare(&classifier)?;
         self.publish(&mut maps, next, classifier);
         Ok(true)
+    }
+
+    /// No rule depends on these, so the kernel's tables stay as they are.
+    pub fn retune(&self, tunables: Tunables) -> Arc<Config> {
+        let (_maps, mut config) = (locked(&self.maps), self.now().config);
+        Arc::make_mut(&mut config).tunables = tunables;
+        locked(&self.published).config = config.clone();
+        config
     }
 
     fn publish(&self, maps: &mut RuleMaps, mut next: Published, classifier: Classifier) {

@@ -113,6 +113,7 @@ impl Daemon<'_> {
             hints,
             topology: Default::default(),
             rdma: Default::default(),
+            tuning: Default::default(),
             off_switch,
             output: self.output.clone(),
             socket: self.run_dir.socket(),
@@ -199,6 +200,8 @@ impl Daemon<'_> {
                 Some(stop) => return Ok(stop),
                 None => {}
             }
+
+            service.tuning.expire(service);
 
             // `viplane pause` writes the switch itself, where it can reach the pins.
             let is_marked = self.marks.exist();

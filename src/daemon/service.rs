@@ -19,10 +19,11 @@ use super::rulebook::Rulebook;
 use super::run::HAND_OVER;
 use super::socket::{Answer, Lifetime, Request};
 use super::topology_watch::{self, TopologyWatch};
+use super::tuning::Tuning;
 use super::{Options, locked, now, server};
 use crate::datapath::OffSwitch;
 use crate::failure::Kind;
-use crate::host::Caller;
+use crate::host::{Caller, netns_id};
 use crate::policy::Rule;
 use crate::report::{Event, JobStatus, RuleChange, Status, Warning};
 
@@ -34,6 +35,7 @@ pub struct Service {
     pub hints: Hints,
     pub topology: TopologyWatch,
     pub rdma: RdmaWatch,
+    pub tuning: Tuning,
     pub off_switch: OffSwitch,
     pub output: Output,
     pub socket: PathBuf,
@@ -51,7 +53,7 @@ impl Service {
         };
         let done = || Answer::Done(json!({ "v": 1 }));
         Ok(match request {
-            Request::Status => Answer::Status(self.status()),
+            Request::Status => Answer::Status(self.status().into()),
             Request::Reload => Answer::Done(json!({ "v": 1, "rules": self.reload()? })),
             Request::RuleAdd { rule, lifetime } => {
                 Answer::Done(json!({ "v": 1, "name": self.add_rule(*rule, lifetime)? }))
@@ -71,6 +73,11 @@ impl Service {
                 self.off_switch
                     .rest_until(now() + lifetime.map(Lifetime::duration).unwrap_or_default());
                 done()
+            }
+            Request::Tune { tuning, lifetime } => {
+                let netns = netns_id()?;
+                self.tuning.lease(self, tuning, lifetime)?;
+                Answer::Done(json!({ "v": 1, "netns": netns }))
             }
             // The server goes on with these once it has answered.
             Request::Events | Request::Stop { .. } => done(),
@@ -96,6 +103,7 @@ impl Service {
             paused: self.off_switch.is_off(now()),
             config_hash: format!("{:08x}", published.config.hash),
             tuning: Some(published.config.tunables),
+            tuning_on_trial: self.tuning.is_on_trial(),
             rules: published.rule_count(),
             flows: self.flows.counts(),
             devices: locked(&self.devices).iter().map(|device| device.status(now())).collect(),
@@ -112,10 +120,7 @@ impl Service {
     }
 
     fn try_reload(&self) -> Result<usize> {
-        // A signal and a request may come together, and the devices must hear of them in order.
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let _turn = ONE_AT_A_TIME.lock();
-
+        let mut turn = self.tuning.wait_for_turn();
         let mut new = self.options.config()?;
         for device in locked(&self.devices).iter() {
             self.options.checked_link_rate(&new, device.port.device())?;
@@ -124,6 +129,7 @@ impl Service {
         let new = Arc::new(new);
         self.rulebook
             .change(Kind::Config, |config, _| Ok(Some(std::mem::replace(config, new.clone()))))?;
+        self.tuning.replace(&mut turn, None);
 
         if needs_restart {
             let message =

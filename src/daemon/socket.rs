@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::failure::Kind;
 use crate::host::RunDir;
@@ -42,6 +42,12 @@ pub enum Request {
     Rest {
         lifetime: Option<Lifetime>,
     },
+    /// Keys of the config's `[tuning]`, on trial for a lifetime. With none, a trial ends now.
+    Tune {
+        #[serde(default)]
+        tuning: Map<String, Value>,
+        lifetime: Option<Lifetime>,
+    },
     /// The connection closes once the daemon has ended.
     Stop {
         #[serde(default)]
@@ -71,7 +77,7 @@ impl Request {
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(super) enum Answer {
-    Status(Status),
+    Status(Box<Status>),
     Rules(RuleList),
     Flows(FlowList),
     Done(Value),

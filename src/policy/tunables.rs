@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -66,6 +67,16 @@ impl Tunables {
         within("queue_limit", self.queue_limit, ms(20)..=ms(500))?;
         within("headroom", self.headroom, 0.0..=0.5)?;
         within("idle_cost", self.idle_cost, 0.0..=10.0)
+    }
+
+    /// With some keys changed, and checked.
+    pub fn with(self, changes: Map<String, Value>) -> Result<Self, String> {
+        let changed = changes.into_iter().try_fold(self, |so_far, (key, value)| {
+            let mut all = json!(so_far);
+            all[&key] = value;
+            serde_json::from_value(all).map_err(|error| format!("{key}: {error}"))
+        })?;
+        changed.check().map(|()| changed).map_err(|(_, problem)| problem)
     }
 }
 

@@ -5,7 +5,7 @@ use super::{CheckpointStatus, FlowEnds, LinkRate, TopologyStatus, Traffic, Verdi
 use crate::control::Decision;
 use crate::control::context::{CheckpointState, Context, JobChange, SliceDecision};
 use crate::datapath::{Collective, PortInfo};
-use crate::policy::{Direction, Lane};
+use crate::policy::{Direction, Lane, Tunables};
 
 /// One line of the event stream.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -108,6 +108,11 @@ pub enum Event {
     },
     Reloaded {
         rules: usize,
+    },
+    /// By a `tune` request, or the end of its lifetime. A reload has its own event.
+    TuningChanged {
+        tuning: Tunables,
+        on_trial: bool,
     },
     RuleChanged {
         change: RuleChange,

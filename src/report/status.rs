@@ -35,6 +35,9 @@ pub struct Status {
     /// The controller's settings in force. `None` from an older daemon.
     #[serde(default)]
     pub tuning: Option<Tunables>,
+    /// Whether those are a trial's, which give way to the config's by themselves.
+    #[serde(default)]
+    pub tuning_on_trial: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -82,6 +85,9 @@ impl fmt::Display for Status {
         let paused = if self.paused { ", PAUSED" } else { "" };
         writeln!(f, "viplane {}, pid {}, up {uptime}{paused}", self.version, self.pid)?;
         writeln!(f, "rules: {}; flows: {vip} vip, {standard} standard, {bulk} bulk", self.rules)?;
+        if self.tuning_on_trial {
+            writeln!(f, "other [tuning] values than the config's are on trial")?;
+        }
         self.topology.iter().try_for_each(|topology| writeln!(f, "{topology}"))?;
         self.jobs.iter().try_for_each(|job| writeln!(f, "{job}"))?;
         self.rdma.iter().try_for_each(|port| writeln!(f, "RDMA {port}"))?;

@@ -106,7 +106,7 @@ fn a_control_plane_speaks_the_manuals_json() {
     };
     let manual = include_str!("../../docs/socket.md");
     let examples: Vec<_> = manual.lines().filter(|line| line.starts_with("{\"request\"")).collect();
-    assert_eq!(examples.len(), 10);
+    assert_eq!(examples.len(), 11);
     for example in examples {
         assert_eq!(ask(example)["v"], 1, "{example}");
     }

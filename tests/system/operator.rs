@@ -63,6 +63,8 @@ fn real_output_and_the_manuals_configs_fit_the_schemas() {
     {
         rig.command(&daemon, command);
     }
+    let tune = json!({ "request": "tune", "tuning": { "tick": "7ms" }, "lifetime": "1s" });
+    daemon.ask(tune).unwrap();
     daemon.wait_for(|event| event["type"] == "device_added").unwrap();
     rig.run("ip link del late0\nip link set e0 mtu 1400");
     daemon.wait_for(|event| event["type"] == "paused").unwrap();
