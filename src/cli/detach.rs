@@ -4,6 +4,8 @@ use super::{RunDirArg, tell};
 use crate::datapath::neighbours;
 use crate::host::privilege::{self, Capability};
 use crate::host::{Change, Device, DeviceLock, Journal, Netlink, RunDir, Selection, bpffs, files};
+use crate::tune::Custody;
+use crate::tune::apply::recover;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,10 +39,14 @@ impl Args {
             return Ok(());
         }
 
+        let was_tuned = Custody::has_journal(&self.place.run_dir);
+        // Its failure must not keep the devices from being restored.
+        let recovered = recover(&self.place.run_dir, None, &|news| tell(news));
+
         let _locks = devices.iter().map(DeviceLock::take).collect::<Result<Vec<_>>>()?;
         let run_dir = RunDir::claim(&self.place.run_dir)?;
         let mut journal = Journal::open(&run_dir, &mut netlink)?;
-        if self.iface.is_empty() && journal.ifindexes().is_empty() {
+        if self.iface.is_empty() && journal.ifindexes().is_empty() && !was_tuned {
             tell("nothing to detach");
         }
         // A later run, from another folder, may have adopted what this journal lists.
@@ -72,6 +78,6 @@ impl Args {
                 .iter()
                 .try_for_each(|file| files::remove(file))?;
         }
-        Ok(())
+        recovered
     }
 }

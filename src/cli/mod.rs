@@ -25,6 +25,7 @@ mod stop;
 mod top;
 mod topology;
 mod trial;
+mod tune;
 mod why;
 
 use std::io::{self, Write};
@@ -84,6 +85,8 @@ enum Command {
     Trial(trial::Args),
     /// Draw flame graphs of a job, and rank what it and its GPUs waited for
     Profile(profile::Args),
+    /// Look for better settings, and apply or revert them
+    Tune(tune::Args),
     /// Show the cluster's switches, or the path to a peer
     Topology(topology::Args),
     /// Check whether this host can run viplane, and what would get in its way
@@ -136,6 +139,7 @@ pub fn main() -> ExitCode {
         Command::Why(args) => args.run(),
         Command::Trial(args) => args.run(),
         Command::Profile(args) => args.run(),
+        Command::Tune(args) => args.run(),
         Command::Topology(args) => args.run(),
         Command::Doctor(args) => args.run(),
         Command::Schema(args) => args.run(),

@@ -30,7 +30,7 @@ impl Journal {
     /// Takes over what an earlier run left in the folder.
     pub fn open(run_dir: &RunDir, netlink: &mut Netlink) -> Result<Self> {
         let path = run_dir.journal();
-        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned();
+        let boot_id = super::boot_id()?;
         let here = Saved { version: VERSION, boot_id, netns: super::netns_id()?, changes: vec![] };
         let earlier = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {

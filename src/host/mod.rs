@@ -34,6 +34,10 @@ pub use rdma::RdmaPort;
 pub use run_dir::RunDir;
 pub use selection::Selection;
 
+pub fn boot_id() -> std::io::Result<String> {
+    Ok(std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+}
+
 /// Names this thread's network namespace, for as long as the namespace lives.
 pub fn netns_id() -> anyhow::Result<u64> {
     use anyhow::Context;

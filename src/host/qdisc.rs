@@ -32,6 +32,8 @@ pub struct Node {
     pub handle: Handle,
     pub parent: Handle,
     pub stats: Stats,
+    /// Raw, since each kind has its own.
+    pub options: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,6 +82,14 @@ impl Qdisc {
         netlink
             .change(message, NLM_F_CREATE | NLM_F_REPLACE)
             .with_context(|| format!("cannot install the {kind} qdisc"))
+    }
+
+    /// Sets these options of a qdisc that is there. It keeps its packets and its other options.
+    pub fn adjust(self, netlink: &mut Netlink, device: u32, present: &Node) -> Result<()> {
+        let message = NewQueueDiscipline(self.message(device, present.parent, present.handle));
+        netlink
+            .change(message, 0)
+            .with_context(|| format!("cannot change the {} qdisc", present.kind))
     }
 
     pub(super) fn message(self, device: u32, parent: Handle, handle: Handle) -> TcMessage {
@@ -163,6 +173,7 @@ pub(super) fn nodes(messages: &[Vec<u8>], device: u32) -> Vec<Node> {
             handle: word(header, 2)?.into(),
             parent: word(header, 3)?.into(),
             stats: stats(attributes).unwrap_or_default(),
+            options: attribute(attributes, TCA_OPTIONS).unwrap_or_default(),
         })
     };
     messages.iter().filter_map(node).collect()

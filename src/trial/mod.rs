@@ -14,10 +14,10 @@ use anyhow::{Result, ensure};
 use crate::daemon::socket::{self, Lifetime, Request};
 use crate::policy::{Direction, Rate};
 use crate::report::{DeviceStatus, JobStats, Status};
-pub use comparison::{Comparison, Estimate, LEAST_PAIRS, Slot};
+pub use comparison::{Comparison, Effect, Estimate, LEAST_PAIRS, Slot, Verdict};
 
 /// Queues fill and drain in this part of a slot, which is not measured.
-const SETTLING_SHARE: f64 = 0.2;
+pub const SETTLING_SHARE: f64 = 0.2;
 const NAP: Duration = Duration::from_millis(50);
 
 pub struct Trial<'a> {
@@ -92,7 +92,7 @@ impl Trial<'_> {
     }
 }
 
-fn slot_between(before: &Status, after: &Status, span: Duration) -> Slot {
+pub fn slot_between(before: &Status, after: &Status, span: Duration) -> Slot {
     let earlier = |device: &DeviceStatus| {
         before.devices.iter().find(|then| then.port.ifindex == device.port.ifindex)
     };

@@ -23,6 +23,10 @@ mod table;
 mod this_machine;
 mod topology;
 mod traffic;
+mod tune_apply;
+mod tune_in_guest;
+mod tune_live;
+mod tune_rig;
 #[path = "../packets/wire.rs"]
 mod wire;
 #[path = "../workloads/mod.rs"]

@@ -1,0 +1,34 @@
+mod live;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::failure::Kind;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder for the result
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// The same seed makes the same choices
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// The most trials to make. With --live, each is a pair of slots
+    #[arg(long, value_name = "N")]
+    trials: Option<usize>,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    live: live::Args,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let Self { output, seed, trials, json, live } = self;
+        let shared =
+            live::Shared { has_recordings: false, output: output.as_deref(), seed, trials, json };
+        live.run(&shared, |_| Err(Kind::Usage.error("give --live")))
+    }
+}

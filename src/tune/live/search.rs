@@ -1,0 +1,154 @@
+//! Picks the change that looks best, and believes it only after trials that did not pick it.
+//!
+//! A round gives every candidate a pair of slots, then the better half another, and so on until one
+//! is left (successive halving). The best of twenty looks good by luck alone, so those pairs prove
+//! nothing. The winner gets fresh ones, whose number is fixed beforehand, and is adopted if the whole
+//! 95% interval of its steps is shorter. Then the next round begins, on top of it. The first winner
+//! that fails ends the search, so noise passes for a gain in one search of forty at most, however
+//! many candidates there are.
+
+use super::slots::{Halt, Node, Slots};
+use super::{Candidate, Limits};
+use crate::trial::{Comparison, Effect, LEAST_PAIRS, Slot, Verdict};
+
+pub const LEAST_CONFIRMING_PAIRS: usize = 6;
+const MOST_CONFIRMING_PAIRS: usize = 12;
+/// Below this there is no bulk traffic to speak of.
+pub const LEAST_BULK_BPS: f64 = 1e6;
+
+pub struct Tried {
+    pub candidate: Candidate,
+    /// Of the latest round that it was in.
+    pub screened: Vec<[Slot; 2]>,
+    pub fate: Fate,
+}
+
+#[derive(Debug)]
+pub enum Fate {
+    /// Another looked better, or time ran out.
+    Open,
+    Hurt,
+    /// It took this share from bulk.
+    Starves(f64),
+    /// It looked best, but the trials ended before it was confirmed.
+    CutShort,
+    Unconfirmed(Comparison),
+    Adopted(Comparison),
+}
+
+impl Tried {
+    pub fn new(candidate: Candidate) -> Self {
+        Self { candidate, screened: Vec::new(), fate: Fate::Open }
+    }
+
+    /// The share by which steps were shorter while it was screened.
+    pub fn promise(&self) -> Option<f64> {
+        let pace = |slot: &Slot| slot.job_ms / slot.job_bytes as f64;
+        let gains = self.screened.iter().map(|[off, on]| 1.0 - pace(on) / pace(off));
+        (!self.screened.is_empty()).then(|| gains.sum::<f64>() / self.screened.len() as f64)
+    }
+}
+
+fn bulk_loss(off_bps: f64, on_bps: f64) -> f64 {
+    if off_bps < LEAST_BULK_BPS { 0.0 } else { 1.0 - on_bps / off_bps }
+}
+
+/// Fills in each candidate's fate. What it has decided holds even if it is halted.
+pub fn search<N: Node>(
+    slots: &mut Slots<'_, N>,
+    limits: Limits,
+    all: &mut [Tried],
+) -> Result<(), Halt> {
+    loop {
+        let is_in_the_running = |tried: &&mut Tried| {
+            matches!(tried.fate, Fate::Open)
+                && tried.promise().is_none_or(|gain| gain > 0.0)
+                && slots.adopted.iter().all(|won| won.setting != tried.candidate.setting)
+        };
+        let mut field: Vec<_> = all.iter_mut().filter(is_in_the_running).collect();
+        if field.is_empty() {
+            return Ok(());
+        }
+        if slots.pairs_left() < LEAST_CONFIRMING_PAIRS {
+            return Err(Halt::OutOfTime);
+        }
+        slots.random.shuffle(&mut field);
+        let Some(winner) = screen(slots, limits, field)? else { continue };
+
+        winner.fate = Fate::CutShort;
+        winner.fate = confirm(slots, limits, &winner.candidate)?;
+        match winner.fate {
+            Fate::Adopted(_) => slots.adopted.push(winner.candidate.clone()),
+            Fate::Unconfirmed(_) => return Ok(()),
+            _ => {}
+        }
+    }
+}
+
+/// `None`: all that were left have dropped out.
+fn screen<'a, N: Node>(
+    slots: &mut Slots<'_, N>,
+    limits: Limits,
+    mut field: Vec<&'a mut Tried>,
+) -> Result<Option<&'a mut Tried>, Halt> {
+    // One more than is needed, since a pair that hurts takes longer.
+    let kept_back =
+        (slots.pairs_left() / 3).clamp(LEAST_CONFIRMING_PAIRS, MOST_CONFIRMING_PAIRS) + 1;
+    let mut is_first_pass = true;
+    while field.len() > 1 && slots.pairs_left() > kept_back {
+        for tried in &mut field {
+            if slots.pairs_left() <= kept_back {
+                break;
+            }
+            let Some(pair) = slots.pair(&tried.candidate)? else {
+                tried.fate = Fate::Hurt;
+                continue;
+            };
+            if is_first_pass {
+                tried.screened.clear();
+            }
+            tried.screened.push(pair);
+            // Transfers come and go, so one pair says little of bulk.
+            let loss =
+                |[off, on]: &[Slot; 2]| bulk_loss(off.bulk.bps() as f64, on.bulk.bps() as f64);
+            let least_loss = tried.screened.iter().map(loss).fold(1.0, f64::min);
+            if tried.screened.len() > 1 && least_loss > limits.most_bulk_loss {
+                tried.fate = Fate::Starves(least_loss);
+            }
+        }
+        is_first_pass = false;
+
+        let better_half = field.len().div_ceil(2);
+        field.retain(|tried| matches!(tried.fate, Fate::Open));
+        let promise = |tried: &Tried| tried.promise().unwrap_or(0.0);
+        field.sort_by(|one, other| promise(other).total_cmp(&promise(one)));
+        field.truncate(better_half);
+    }
+    Ok(field.into_iter().next())
+}
+
+fn confirm<N: Node>(
+    slots: &mut Slots<'_, N>,
+    limits: Limits,
+    candidate: &Candidate,
+) -> Result<Fate, Halt> {
+    let planned = slots.pairs_left().clamp(LEAST_CONFIRMING_PAIRS, MOST_CONFIRMING_PAIRS);
+    let mut pairs = Vec::new();
+    let comparison = loop {
+        let Some(pair) = slots.pair(candidate)? else { return Ok(Fate::Hurt) };
+        pairs.push(pair);
+        if pairs.len() >= LEAST_PAIRS {
+            // Only bad news ends it early. Stopping at good news would let luck choose the moment.
+            let comparison = Comparison::of(&pairs)?;
+            if pairs.len() == planned || comparison.verdict == Verdict::Harm {
+                break comparison;
+            }
+        }
+    };
+    let Effect { off, on, .. } = comparison.bulk_bps;
+    Ok(match (comparison.verdict, bulk_loss(off.mean, on.mean)) {
+        (Verdict::Benefit, loss) if loss > limits.most_bulk_loss => Fate::Starves(loss),
+        (Verdict::Benefit, _) => Fate::Adopted(comparison),
+        _ => Fate::Unconfirmed(comparison),
+    })
+}
