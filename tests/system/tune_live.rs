@@ -14,9 +14,11 @@ const TRY_RESTART: &str = "--slot 2s --setting net.ipv4.tcp_slow_start_after_idl
 #[test]
 fn a_poor_setting_is_found_beside_a_real_job_then_applied_and_reverted() {
     let node = Tuned::new(Rig::new(), &format!("{BULK_RULE}[tuning]\nsteer_windows = false\n"));
+    // The link's buffer is larger, so no loss makes the steps uneven.
+    node.rig.node.netns.set_sysctl("ipv4/tcp_rmem", "4096 131072 200000").unwrap();
     let printed = node.beside_a_job(|| {
-        // Only windows can hold back a dataset, which otherwise fills the link's buffer.
-        let _dataset = Transfer::start(&node.rig.peer, &node.rig.node, 2049, 8).unwrap();
+        // Only windows can keep a dataset from queueing in front of the job.
+        let _dataset = Transfer::start(&node.rig.peer, &node.rig.node, 2049, 1).unwrap();
         let flags =
             "--setting steer_windows --slot 2s --trials 9 --max-bulk-loss 100% --max-harm 100%";
         node.expect(&format!("--live -o out --json --apply {flags}"), 0, "values to try: 1")
@@ -32,6 +34,19 @@ fn a_poor_setting_is_found_beside_a_real_job_then_applied_and_reverted() {
 
     node.expect("--revert", 0, "removed");
     assert_eq!(node.tuning()["steer_windows"], false);
+}
+
+#[test]
+fn a_trial_that_hurts_a_real_job_is_left_and_nothing_is_applied() {
+    let node = Tuned::new(Rig::new(), &format!("{BULK_RULE}[tuning]\nsteer_windows = true\n"));
+    let printed = node.beside_a_job(|| {
+        let _dataset = Transfer::start(&node.rig.peer, &node.rig.node, 2049, 4).unwrap();
+        let flags = "--setting steer_windows --slot 3s --trials 7";
+        node.expect(&format!("--live -o out --apply {flags}"), 0, "nothing to apply")
+    });
+    assert!(printed.contains("steer_windows = false: The job fell behind"), "{printed}");
+    assert!(printed.contains("Gain: none") && node.tuning()["steer_windows"] == true);
+    assert_eq!(node.read(DROP_IN), None);
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub struct Args {
     /// End a trial at once if it slows the job by more than this
     #[arg(long, value_name = "SHARE", default_value = "20%", requires = "live", value_parser = share)]
     max_harm: f64,
-    /// Refuse a change that costs more than this of bulk's throughput
+    /// Refuse a change that costs bulk more than this of its throughput, beyond what the faster job takes
     #[arg(long, value_name = "SHARE", default_value = "10%", requires = "live", value_parser = share)]
     max_bulk_loss: f64,
     /// List the settings that --live may try

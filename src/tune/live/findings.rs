@@ -8,7 +8,7 @@ use crate::tune::review::{Finding, Mark, Method, Plot, Review, Scope};
 
 pub fn review(all: &[Tried], history: &[Measured], limits: Limits, halt: Option<&Halt>) -> Review {
     let objective = format!(
-        "Sought: shorter steps, for at most {:.0}% of bulk's throughput for each change.",
+        "Sought: shorter steps. A change may cost bulk {:.0}% beyond what the faster job takes.",
         limits.most_bulk_loss * 100.0
     );
     let mut review = Review::new(Method::Live, objective);
@@ -53,7 +53,9 @@ fn finding(tried: &Tried) -> Finding {
         (Fate::Unconfirmed(comparison), _) => {
             (format!("No gain was confirmed. {}", measured(comparison)), Some(gain(comparison)))
         }
-        (Fate::Hurt, _) => ("The job fell behind, so the trial was ended at once.".into(), None),
+        (Fate::Hurt, _) => {
+            ("The job fell behind twice, and each trial was ended at once.".into(), None)
+        }
         (Fate::Starves(loss), _) => {
             (format!("It cost bulk {:.0}%, which is over --max-bulk-loss.", loss * 100.0), None)
         }
@@ -99,6 +101,14 @@ fn notes(all: &[Tried], history: &[Measured], limits: Limits, halt: Option<&Halt
         }
     }
     notes
+}
+
+/// For the changes that won although a slot of theirs was void.
+pub fn doubts(all: &[Tried], suspects: &[Candidate]) -> impl Iterator<Item = String> {
+    let adopted = all.iter().filter(|tried| matches!(tried.fate, Fate::Adopted(_)));
+    adopted.filter(|tried| suspects.contains(&tried.candidate)).map(|tried| {
+        format!("{}: The job stalled once under it, and that slot was left out.", tried.candidate)
+    })
 }
 
 fn plot(title: &str, up: &'static str, history: &[Measured], figure: fn(&Measured) -> f64) -> Plot {

@@ -48,7 +48,7 @@ pub struct Limits {
     pub pairs: usize,
     /// The share by which steps may be slower before a trial is ended.
     pub most_harm: f64,
-    /// The share of bulk's throughput that a change may cost.
+    /// The share of bulk's throughput that a change may cost, beyond what the faster job takes.
     pub most_bulk_loss: f64,
 }
 
@@ -112,5 +112,7 @@ fn try_on(
     })?;
     let mut all: Vec<_> = candidates.into_iter().map(Tried::new).collect();
     let halt = search::search(&mut slots, limits, &mut all).err();
-    Ok(Outcome { review: findings::review(&all, &slots.history, limits, halt.as_ref()), halt })
+    let mut review = findings::review(&all, &slots.history, limits, halt.as_ref());
+    review.notes.extend(findings::doubts(&all, &slots.suspects));
+    Ok(Outcome { review, halt })
 }

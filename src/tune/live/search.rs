@@ -9,7 +9,7 @@
 
 use super::slots::{Halt, Node, Slots};
 use super::{Candidate, Limits};
-use crate::trial::{Comparison, Effect, LEAST_PAIRS, Slot, Verdict};
+use crate::trial::{Comparison, LEAST_PAIRS, Slot, Verdict};
 
 pub const LEAST_CONFIRMING_PAIRS: usize = 6;
 const MOST_CONFIRMING_PAIRS: usize = 12;
@@ -49,8 +49,15 @@ impl Tried {
     }
 }
 
-fn bulk_loss(off_bps: f64, on_bps: f64) -> f64 {
-    if off_bps < LEAST_BULK_BPS { 0.0 } else { 1.0 - on_bps / off_bps }
+/// The share of its throughput that bulk lost. What the faster job took of the link is no loss.
+fn bulk_loss(pairs: &[[Slot; 2]]) -> f64 {
+    let mean = |side: usize, bps: fn(&Slot) -> f64| {
+        pairs.iter().map(|pair| bps(&pair[side])).sum::<f64>() / pairs.len() as f64
+    };
+    let [off, on] = [0, 1].map(|side| mean(side, |slot| slot.bulk.bps() as f64));
+    let [job_off, job_on] =
+        [0, 1].map(|side| mean(side, |slot| slot.job_bytes as f64 * 8000.0 / slot.job_ms));
+    if off < LEAST_BULK_BPS { 0.0 } else { (off - on - (job_on - job_off).max(0.0)) / off }
 }
 
 /// Fills in each candidate's fate. What it has decided holds even if it is halted.
@@ -109,9 +116,7 @@ fn screen<'a, N: Node>(
             }
             tried.screened.push(pair);
             // Transfers come and go, so one pair says little of bulk.
-            let loss =
-                |[off, on]: &[Slot; 2]| bulk_loss(off.bulk.bps() as f64, on.bulk.bps() as f64);
-            let least_loss = tried.screened.iter().map(loss).fold(1.0, f64::min);
+            let least_loss = tried.screened.chunks(1).map(bulk_loss).fold(1.0, f64::min);
             if tried.screened.len() > 1 && least_loss > limits.most_bulk_loss {
                 tried.fate = Fate::Starves(least_loss);
             }
@@ -135,8 +140,15 @@ fn confirm<N: Node>(
     let planned = slots.pairs_left().clamp(LEAST_CONFIRMING_PAIRS, MOST_CONFIRMING_PAIRS);
     let mut pairs = Vec::new();
     let comparison = loop {
-        let Some(pair) = slots.pair(candidate)? else { return Ok(Fate::Hurt) };
-        pairs.push(pair);
+        match slots.pair(candidate) {
+            Ok(Some(pair)) => pairs.push(pair),
+            Ok(None) => return Ok(Fate::Hurt),
+            // Void slots have taken the time of the last pairs.
+            Err(Halt::OutOfTime) if pairs.len() >= LEAST_CONFIRMING_PAIRS => {
+                break Comparison::of(&pairs)?;
+            }
+            Err(halt) => return Err(halt),
+        }
         if pairs.len() >= LEAST_PAIRS {
             // Only bad news ends it early. Stopping at good news would let luck choose the moment.
             let comparison = Comparison::of(&pairs)?;
@@ -145,8 +157,7 @@ fn confirm<N: Node>(
             }
         }
     };
-    let Effect { off, on, .. } = comparison.bulk_bps;
-    Ok(match (comparison.verdict, bulk_loss(off.mean, on.mean)) {
+    Ok(match (comparison.verdict, bulk_loss(&pairs)) {
         (Verdict::Benefit, loss) if loss > limits.most_bulk_loss => Fate::Starves(loss),
         (Verdict::Benefit, _) => Fate::Adopted(comparison),
         _ => Fate::Unconfirmed(comparison),

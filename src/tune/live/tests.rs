@@ -34,7 +34,7 @@ struct Job {
     work_left: f64,
     /// A slow wander of the whole job's speed.
     mood: f64,
-    stands_still: std::ops::Range<f64>,
+    stands_still: fn(f64) -> bool,
     /// The changes in force at each switch, and when.
     switches: Vec<(f64, Vec<String>)>,
 }
@@ -48,7 +48,7 @@ impl Job {
             totals: Totals::default(),
             work_left: STEP_MS,
             mood: 0.0,
-            stands_still: 0.0..0.0,
+            stands_still: |_| false,
             switches: Vec::new(),
         }
     }
@@ -89,7 +89,7 @@ impl Node for Job {
         let ((slowness, bulk), ms) = (self.factors(), wait.as_millis() as f64);
         self.totals.bulk_bytes += ms * 1e4 * bulk * (0.5 + self.random.f64());
         self.totals.at_ms += ms;
-        if !self.stands_still.contains(&self.totals.at_ms) {
+        if !(self.stands_still)(self.totals.at_ms) {
             self.work_left -= ms / slowness;
         }
         while self.work_left <= 0.0 {
@@ -153,7 +153,7 @@ fn real_gains_are_found_among_idle_settings_and_their_interval_holds_the_truth()
 }
 
 #[test]
-fn a_change_that_hurts_is_left_within_its_first_slot_and_never_tried_again() {
+fn a_change_that_hurts_is_left_at_once_and_dropped_the_second_time() {
     let limits =
         Limits { slot: Duration::from_secs(60), duration: Duration::from_secs(7200), ..LIMITS };
     for seed in 0..20 {
@@ -161,7 +161,7 @@ fn a_change_that_hurts_is_left_within_its_first_slot_and_never_tried_again() {
         let review = job.tune(6, limits, seed).unwrap().review;
         let [stall, slow] = ["stall", "slow"].map(|setting| job.time_under_ms(setting));
         assert!(
-            (100.0..=800.0).contains(&stall) && (100.0..5000.0).contains(&slow),
+            (100.0..=2000.0).contains(&stall) && (100.0..10_000.0).contains(&slow),
             "{stall} {slow}"
         );
         let blamed = review.findings.iter().filter(|one| one.evidence.contains("fell behind"));
@@ -177,6 +177,9 @@ fn a_gain_that_starves_bulk_is_refused_aloud_and_the_next_best_is_taken() {
         assert_eq!(changed(&review)[0], "fair");
         assert!(review.notes.iter().any(|note| note.starts_with("greedy = 1: It cost bulk")));
     }
+    // The job takes 17 Mbit/s more, and bulk gets 16 of its 80 less.
+    let rightful = Job::new(1, &[("rightful", 0.7, 0.8)]).tune(1, LIMITS, 1).unwrap().review;
+    assert_eq!(changed(&rightful), ["rightful"]);
     let allowed = Limits { most_bulk_loss: 0.6, ..LIMITS };
     assert_eq!(
         changed(&Job::new(1, &truths).tune(2, allowed, 1).unwrap().review),
@@ -205,23 +208,34 @@ fn the_limits_hold_however_many_candidates_there_are_and_a_seed_repeats() {
 }
 
 #[test]
-fn a_job_that_pauses_is_waited_for_and_one_that_ends_keeps_what_was_confirmed() {
-    for seed in 0..10 {
-        let mut job =
-            Job { stands_still: 21_000.0..40_000.0, ..Job::new(seed, &[("good", 0.8, 1.0)]) };
-        assert_eq!(changed(&job.tune(1, LIMITS, seed).unwrap().review), ["good"]);
+fn a_jobs_own_stalls_neither_blame_a_change_nor_hide_its_gain_or_its_harm() {
+    let stalls: [fn(f64) -> bool; 3] = [
+        |ms| (21_000.0..40_000.0).contains(&ms),
+        |ms| (31_000.0..33_000.0).contains(&ms),
+        |ms| ms % 2000.0 >= 1100.0,
+    ];
+    let limits = Limits { slot: Duration::from_secs(10), ..LIMITS };
+    for (kind, seed) in (0..60).map(|seed| (seed as usize % 3, seed)) {
+        let truths = [("good", 0.8, 1.0), ("stall", 1e6, 1.0)];
+        let mut job = Job { stands_still: stalls[kind], ..Job::new(seed, &truths) };
+        let review = job.tune(2, limits, seed).unwrap().review;
+        assert_eq!(changed(&review), ["good"], "{kind} {seed}: {review}");
+        assert!(job.time_under_ms("stall") < 6000.0, "{kind} {seed}");
     }
+}
 
+#[test]
+fn a_job_that_ends_keeps_what_was_confirmed() {
     let truths = [("good", 0.7, 1.0), ("next", 0.9, 1.0)];
-    let mut job = Job { stands_still: 170_000.0..f64::MAX, ..Job::new(1, &truths) };
+    let mut job = Job { stands_still: |ms| ms > 170_000.0, ..Job::new(1, &truths) };
     let Outcome { review, halt } = job.tune(2, LIMITS, 1).unwrap();
     assert_eq!(changed(&review), ["good"]);
-    assert!(matches!(halt, Some(Halt::Failed(error)) if error.to_string().contains("no step")));
+    assert!(matches!(halt, Some(Halt::Failed(error)) if error.to_string().contains("stopped")));
 }
 
 #[test]
 fn nothing_is_tried_without_a_job_or_with_too_short_a_slot() {
-    let absent = Job { stands_still: 0.0..f64::MAX, ..Job::new(1, &[]) };
+    let absent = Job { stands_still: |_| true, ..Job::new(1, &[]) };
     let short = Limits { slot: Duration::from_millis(600), ..LIMITS };
     for (mut job, limits, expected) in
         [(absent, LIMITS, "no job took a step in 5s"), (Job::new(1, &[]), short, "give --slot")]
