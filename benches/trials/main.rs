@@ -22,10 +22,10 @@ use figures::{Figures, Setting};
 use workloads::GlooJob;
 
 const VIPLANE: &str = env!("CARGO_BIN_EXE_viplane");
-const RATE: Rate = Rate::mbit(500);
-const STEP: Step = Step { compute: Duration::from_millis(80), jitter: 0.05, bytes: 500_000 };
+const RATE: Rate = Rate::mbit(1000);
+const STEP: Step = Step { compute: Duration::from_millis(50), jitter: 0.05, bytes: 500_000 };
 const POOR_CONFIG: &str = "[tuning]\nsteer_windows = false\n";
-const TRIALS: &str = "--live -o out --apply --json --slot 1s --duration 70s --setting steer_windows \
+const TRIALS: &str = "--live -o out --apply --json --slot 1500ms --duration 80s --setting steer_windows \
     --setting tick=1ms,4ms --setting net.ipv4.tcp_limit_output_bytes=262144";
 /// Every path is in the daemon's folder, and the sysctl is its network namespace's.
 const PLACES: &str = "--run-dir . --state-dir . --config viplane.toml --sysctl-dir sysctl.d";
@@ -62,7 +62,7 @@ impl figures::Case for Case {
         let began = Instant::now();
         let printed = beside(&mut job, || tune(node, folder, TRIALS))?;
         let review: Review = serde_json::from_slice(&printed)?;
-        eprint!("{review}");
+        review.findings.iter().for_each(|finding| eprintln!("{}", finding.evidence));
         figures.push(("trials: time in s".into(), began.elapsed().as_secs_f64()));
         figures.push(("trials: changes".into(), review.changes().count() as f64));
         let gain = review.gain.map_or(0.0, |gain| gain.mean * 100.0);

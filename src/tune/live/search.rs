@@ -1,11 +1,11 @@
 //! Picks the change that looks best, and believes it only after trials that did not pick it.
 //!
 //! A round gives every candidate a pair of slots, then the better half another, and so on until one
-//! is left (successive halving). The best of twenty looks good by luck alone, so those pairs prove
-//! nothing. The winner gets fresh ones, whose number is fixed beforehand, and is adopted if the whole
-//! 95% interval of its steps is shorter. Then the next round begins, on top of it. The first winner
-//! that fails ends the search, so noise passes for a gain in one search of forty at most, however
-//! many candidates there are.
+//! is left (successive halving). In a small field, where it costs little, each gets several. The best
+//! of twenty looks good by luck alone, so those pairs prove nothing. The winner gets fresh ones, whose
+//! number is fixed beforehand, and is adopted if the whole 95% interval of its steps is shorter. Then
+//! the next round begins, on top of it. The first winner that fails ends the search, so noise passes
+//! for a gain in one search of forty at most, however many candidates there are.
 
 use super::slots::{Halt, Node, Slots};
 use super::{Candidate, Limits};
@@ -13,6 +13,7 @@ use crate::trial::{Comparison, LEAST_PAIRS, Slot, Verdict};
 
 pub const LEAST_CONFIRMING_PAIRS: usize = 6;
 const MOST_CONFIRMING_PAIRS: usize = 12;
+const LEAST_PAIRS_IN_A_PASS: usize = 8;
 /// Below this there is no bulk traffic to speak of.
 pub const LEAST_BULK_BPS: f64 = 1e6;
 
@@ -103,15 +104,17 @@ fn screen<'a, N: Node>(
         (slots.pairs_left() / 3).clamp(LEAST_CONFIRMING_PAIRS, MOST_CONFIRMING_PAIRS) + 1;
     let mut is_first_pass = true;
     while field.len() > 1 && slots.pairs_left() > kept_back {
-        for tried in &mut field {
-            if slots.pairs_left() <= kept_back {
-                break;
+        let count = field.len();
+        for turn in 0..LEAST_PAIRS_IN_A_PASS.next_multiple_of(count) {
+            let tried = &mut field[turn % count];
+            if slots.pairs_left() <= kept_back || !matches!(tried.fate, Fate::Open) {
+                continue;
             }
             let Some(pair) = slots.pair(&tried.candidate)? else {
                 tried.fate = Fate::Hurt;
                 continue;
             };
-            if is_first_pass {
+            if is_first_pass && turn < count {
                 tried.screened.clear();
             }
             tried.screened.push(pair);
@@ -123,11 +126,10 @@ fn screen<'a, N: Node>(
         }
         is_first_pass = false;
 
-        let better_half = field.len().div_ceil(2);
         field.retain(|tried| matches!(tried.fate, Fate::Open));
         let promise = |tried: &Tried| tried.promise().unwrap_or(0.0);
         field.sort_by(|one, other| promise(other).total_cmp(&promise(one)));
-        field.truncate(better_half);
+        field.truncate(count.div_ceil(2));
     }
     Ok(field.into_iter().next())
 }

@@ -128,9 +128,9 @@ fn the_best_of_twenty_idle_settings_is_hardly_ever_called_a_gain() {
         assert_eq!(review.gain.is_some(), !changed(&review).is_empty());
         review.gain.is_some()
     };
-    // One in forty is ten. Believing the screening would give nearly all.
-    let false_gains = (0..400).filter(has_gain).count();
-    assert!(false_gains <= 16, "{false_gains}");
+    // One in forty is thirty. Believing the screening would give nearly all.
+    let false_gains = (0..1200).filter(has_gain).count();
+    assert!(false_gains <= 45, "{false_gains}");
 }
 
 #[test]
@@ -227,7 +227,7 @@ fn a_jobs_own_stalls_neither_blame_a_change_nor_hide_its_gain_or_its_harm() {
 #[test]
 fn a_job_that_ends_keeps_what_was_confirmed() {
     let truths = [("good", 0.7, 1.0), ("next", 0.9, 1.0)];
-    let mut job = Job { stands_still: |ms| ms > 170_000.0, ..Job::new(1, &truths) };
+    let mut job = Job { stands_still: |ms| ms > 240_000.0, ..Job::new(1, &truths) };
     let Outcome { review, halt } = job.tune(2, LIMITS, 1).unwrap();
     assert_eq!(changed(&review), ["good"]);
     assert!(matches!(halt, Some(Halt::Failed(error)) if error.to_string().contains("stopped")));
