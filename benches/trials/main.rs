@@ -1,4 +1,4 @@
-//! Live trials beside a real Gloo job, on a node with one poor setting among harmless candidates.
+//! Live trials beside a real Gloo job, on a node with one poor setting and one harmless candidate.
 //! The job's own clock checks what the trials claim. Start it with scripts/bench.
 
 #[allow(dead_code, reason = "it has no case for the guest")]
@@ -25,8 +25,11 @@ const VIPLANE: &str = env!("CARGO_BIN_EXE_viplane");
 const RATE: Rate = Rate::mbit(1000);
 const STEP: Step = Step { compute: Duration::from_millis(50), jitter: 0.05, bytes: 500_000 };
 const POOR_CONFIG: &str = "[tuning]\nsteer_windows = false\n";
-const TRIALS: &str = "--live -o out --apply --json --slot 1500ms --duration 80s --setting steer_windows \
-    --setting tick=1ms,4ms --setting net.ipv4.tcp_limit_output_bytes=262144";
+/// Debian 12's. A window that was offered cannot be taken back, so steering acts only once all are
+/// used up. With the 32 MB of later kernels that would take most of a slot.
+const TCP_RMEM: &str = "4096 131072 6291456";
+const TRIALS: &str = "--live -o out --apply --json --slot 3s --duration 90s --max-bulk-loss 50% \
+    --setting steer_windows --setting net.ipv4.tcp_limit_output_bytes=262144";
 /// Every path is in the daemon's folder, and the sysctl is its network namespace's.
 const PLACES: &str = "--run-dir . --state-dir . --config viplane.toml --sysctl-dir sysctl.d";
 const WARM_UP: Duration = Duration::from_secs(2);
@@ -52,6 +55,7 @@ impl figures::Case for Case {
             Link { rate: RATE, buffer_bytes: 1_500_000, congestion: Some(setting.congestion) };
         let stage = Scenario::Ingress.stage(link, 2)?;
         let node = &stage.client;
+        node.netns.set_sysctl("ipv4/tcp_rmem", TCP_RMEM)?;
         let daemon = Daemon::configured(VIPLANE.as_ref(), node, Some(RATE), POOR_CONFIG, &[])?;
         let folder = daemon.folder()?;
         let mut job = GlooJob::start(&[node, &stage.ranks[1]], STEP)?;
