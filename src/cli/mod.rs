@@ -15,6 +15,7 @@ mod page_file;
 mod pause;
 mod profile;
 mod query;
+mod record;
 mod reload;
 mod report;
 mod rule;
@@ -87,6 +88,8 @@ enum Command {
     Profile(profile::Args),
     /// Look for better settings, and apply or revert them
     Tune(tune::Args),
+    /// Record the job's bursts, the lanes and the node's pressure, for `tune`
+    Record(record::Args),
     /// Show the cluster's switches, or the path to a peer
     Topology(topology::Args),
     /// Check whether this host can run viplane, and what would get in its way
@@ -140,6 +143,7 @@ pub fn main() -> ExitCode {
         Command::Trial(args) => args.run(),
         Command::Profile(args) => args.run(),
         Command::Tune(args) => args.run(),
+        Command::Record(args) => args.run(),
         Command::Topology(args) => args.run(),
         Command::Doctor(args) => args.run(),
         Command::Schema(args) => args.run(),
@@ -177,6 +181,12 @@ fn interruption() -> Result<&'static AtomicBool> {
     static INTERRUPTED: AtomicBool = AtomicBool::new(false);
     ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed))?;
     Ok(&INTERRUPTED)
+}
+
+fn tell_of_torn_lines(name: &str, lines: &[usize]) {
+    for line in lines {
+        tell(format_args!("{name}:{line}: the line is cut short, and was left out"));
+    }
 }
 
 /// A message for people. Unlike `eprintln!`, it survives a closed stderr.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{PageFile, tell};
+use super::{PageFile, tell_of_torn_lines};
 use crate::failure::Kind;
 use crate::report::page::Recording;
 
@@ -31,9 +31,7 @@ impl Args {
             let file = File::open(&self.events).with_context(|| format!("cannot open {name}"))?;
             Recording::read(BufReader::new(file), &name)?
         };
-        if let Some(line) = recording.torn_line {
-            tell(format_args!("{name}:{line}: the last line is cut short, and was left out"));
-        }
+        tell_of_torn_lines(&name, &recording.torn_lines);
         page.write(&recording)
     }
 }

@@ -11,16 +11,18 @@ use crate::control::Time;
 use crate::datapath::{Cause, Flow, FlowCounts, FlowId, FlowTable};
 use crate::host::Device;
 use crate::owners;
-use crate::policy::{Editions, PerDirection, Rate, Rule};
+use crate::policy::{Editions, Lane, PerDirection, Rate, Rule};
 use crate::report::{FlowEnds, FlowFilter, FlowList, FlowReport, Verdict};
 
 /// A flow that has sent less is not worth the memory, and its rate is taken over its whole life.
 const RATED_BYTES: u64 = 64 * 1024;
+const TIMED_FLOWS: usize = 15;
 
 #[derive(Default)]
 struct Sweep {
     at: Time,
     counts: FlowCounts,
+    bulk_rtt: Option<Duration>,
     bytes: HashMap<(FlowId, Time), PerDirection<u64>>,
 }
 
@@ -73,9 +75,18 @@ impl FlowDesk {
         locked(&self.sweeps)[1].counts
     }
 
+    /// The median base round trip of some bulk flows, as of the last sweep.
+    pub fn bulk_rtt(&self) -> Option<Duration> {
+        locked(&self.sweeps)[1].bulk_rtt
+    }
+
     pub fn sweep(&self, editions: &Editions) -> Result<()> {
         let (at, mut bytes, mut causes) = (now(), HashMap::new(), HashSet::new());
+        let mut rtts = Vec::new();
         let counts = self.table.sweep(at, |flow| {
+            if flow.lane() == Lane::Bulk && !flow.is_closed() && rtts.len() < TIMED_FLOWS {
+                rtts.push(self.table.base_rtt(&flow));
+            }
             causes.insert(flow.cause());
             if flow.bytes.egress + flow.bytes.ingress >= RATED_BYTES {
                 bytes.insert((flow.id(), flow.born()), flow.bytes);
@@ -83,8 +94,11 @@ impl FlowDesk {
         })?;
         causes.into_iter().for_each(|cause| self.note_match(cause, editions));
         self.forget_removed_rules(&editions.latest().1.rules.rules);
+        let mut rtts: Vec<Duration> = rtts.into_iter().flatten().collect();
+        rtts.sort();
+        let bulk_rtt = rtts.get(rtts.len() / 2).copied();
         let mut sweeps = locked(&self.sweeps);
-        sweeps[0] = std::mem::replace(&mut sweeps[1], Sweep { at, counts, bytes });
+        sweeps[0] = std::mem::replace(&mut sweeps[1], Sweep { at, counts, bulk_rtt, bytes });
         Ok(())
     }
 

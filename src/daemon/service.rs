@@ -106,6 +106,7 @@ impl Service {
             tuning_on_trial: self.tuning.is_on_trial(),
             rules: published.rule_count(),
             flows: self.flows.counts(),
+            bulk_rtt_ms: self.flows.bulk_rtt().map(crate::report::millis),
             devices: locked(&self.devices).iter().map(|device| device.status(now())).collect(),
         }
     }

@@ -14,6 +14,7 @@ pub mod neighbours;
 mod off_switch;
 mod port;
 mod programs;
+mod round_trips;
 mod rules;
 mod ruleset;
 mod sampler;

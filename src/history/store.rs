@@ -1,18 +1,18 @@
 //! The history's files: JSON lines in segments, of which the oldest is deleted to make room.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::record::{Record, VERSION};
+use crate::host::json_lines;
 use crate::policy::Size;
 
 const SEGMENTS: u64 = 8;
-const MAX_LINE_BYTES: u64 = 64 * 1024;
 /// Several nodes' folders may be copied into one.
 const MAX_DEPTH: u32 = 4;
 
@@ -85,42 +85,15 @@ pub fn read(path: &Path, each: &mut impl FnMut(Record)) -> Result<usize> {
 fn read_below(path: &Path, depth: u32, each: &mut impl FnMut(Record)) -> Result<usize> {
     let unreadable = || format!("cannot read {}", path.display());
     if !path.is_dir() {
-        return read_lines(BufReader::new(File::open(path).with_context(unreadable)?), path, each);
+        let file = BufReader::new(File::open(path).with_context(unreadable)?);
+        let name = path.display().to_string();
+        let torn =
+            json_lines::read(file, &name, "a viplane history", |line| parse(line).map(&mut *each));
+        return Ok(torn?.len());
     }
     let inner = segments(path).with_context(unreadable)?.into_iter();
     let inner = inner.filter(|inner| is_segment(inner) || (depth > 0 && inner.is_dir()));
     inner.map(|inner| read_below(&inner, depth.saturating_sub(1), each)).sum()
-}
-
-fn read_lines(
-    mut input: impl BufRead,
-    path: &Path,
-    each: &mut impl FnMut(Record),
-) -> Result<usize> {
-    let (mut line, mut torn) = (Vec::new(), 0);
-    for number in 1.. {
-        let place = || format!("{}:{number}", path.display());
-        line.clear();
-        if input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).with_context(place)?
-            == 0
-        {
-            break;
-        }
-        // A power cut can leave zeros in place of the last bytes.
-        let text = line
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&line)
-            .split(|&byte| byte == 0)
-            .next();
-        let text = text.unwrap_or_default().trim_ascii();
-        match serde_json::from_slice::<Value>(text) {
-            _ if text.is_empty() => {}
-            Ok(value) => parse(value).map(&mut *each).with_context(place)?,
-            Err(error) if error.is_eof() => torn += 1,
-            Err(_) => bail!("{}: this is not a line of a viplane history", place()),
-        }
-    }
-    Ok(torn)
 }
 
 fn parse(value: Value) -> Result<Record> {

@@ -11,6 +11,7 @@ mod ethtool;
 pub mod files;
 pub mod htb;
 mod journal;
+pub mod json_lines;
 mod link_watch;
 pub mod netlink;
 mod pause_marks;

@@ -25,6 +25,9 @@ pub struct Status {
     pub config_hash: String,
     pub rules: usize,
     pub flows: FlowCounts,
+    /// The round trip of bulk's path when nothing queues. `None` with no bulk TCP flow.
+    #[serde(default)]
+    pub bulk_rtt_ms: Option<f64>,
     pub devices: Vec<DeviceStatus>,
     #[serde(default)]
     pub jobs: Vec<JobStatus>,

@@ -4,6 +4,8 @@ pub mod apply;
 mod custody;
 mod kernel;
 pub mod live;
+pub mod model;
+pub mod recording;
 pub mod review;
 mod space;
 

@@ -80,7 +80,7 @@ fn a_torn_last_line_is_left_out_and_named() {
     let (code, said, page) = report(&format!("{EVENTS}{}", &EVENTS[..40]));
     assert_eq!((code, page), (0, report(EVENTS).2));
     assert!(
-        said.contains(&format!("e.jsonl:{}: the last line", EVENTS.lines().count() + 1)),
+        said.contains(&format!("e.jsonl:{}: the line is cut short", EVENTS.lines().count() + 1)),
         "{said}"
     );
 }

@@ -10,6 +10,8 @@ use viplane::history::{Findings, read};
 use viplane::policy::{Config, Rate};
 use viplane::replay::Capture;
 use viplane::report::page::{Recording, render};
+use viplane::tune::model::Subject;
+use viplane::tune::recording;
 
 const WORDS: [&str; 16] = [
     "0",
@@ -94,6 +96,15 @@ fn histories() {
         read.and_then(|_| Findings::of(records, SystemTime::UNIX_EPOCH))
             .map(|found| found.to_string())
             .is_ok()
+    });
+}
+
+#[test]
+fn recordings() {
+    let sample: String = crate::tune::RECORDING.split_inclusive('\n').take(60).collect();
+    fuzz(&[sample.as_bytes()], 1000, |bytes| {
+        let read = recording::Recording::read(bytes, "f");
+        read.map(|read| (Subject::all_in(&read), read.strain())).is_ok()
     });
 }
 

@@ -85,7 +85,7 @@ proptest! {
         let job = job(rate, 50, 20, 0.0, is_local);
         let mut link = simulator(Some(rate), rate, LaneSettings::default(), Some(job), flows);
         link.run(1.5);
-        link.job = None;
+        link.schedule([]);
         link.run(0.5);
         prop_assert!(link.run(1.0).link_use > 0.97);
     }
@@ -94,11 +94,11 @@ proptest! {
     fn the_estimate_follows_the_fabric_and_then_stays(rate in rates(), flows in 1..12_usize) {
         let mut link = simulator(None, rate, LaneSettings::default(), None, flows);
         for share in [1.0, 0.5, 1.0] {
-            link.rate = rate.scaled(share);
+            link.link_mut().rate = rate.scaled(share);
             link.run(1.5);
             for _ in 0..5 {
                 link.run(0.1);
-                let ratio = link.controller.capacity().map(|estimate| estimate.share_of(link.rate));
+                let ratio = link.controller.capacity().map(|estimate| estimate.share_of(rate.scaled(share)));
                 prop_assert!(ratio.is_some_and(|ratio| (0.95..1.05).contains(&ratio)), "{ratio:?} at {share}");
             }
         }
@@ -134,7 +134,7 @@ fn marking_begins_earlier_just_before_a_forecast_burst() {
     for _ in 0..300 {
         link.run(0.001);
         let plan = link.controller.plan();
-        let is_near = plan.windows.first().map(|next| next.start - link.now);
+        let is_near = plan.windows.first().map(|next| next.start - link.clock());
         let side = is_near
             .filter(|left| !(3..9).contains(&left.as_millis()))
             .map(|left| left.as_millis() < 3);
@@ -184,4 +184,19 @@ fn every_flow_drains_its_queue_now_and_then_at_little_cost() {
         let probing = two_epochs.filter(|&now| shaper.allowed_flight(&flight, now) == Some(3000));
         assert_eq!(probing.count(), probed_ms, "at {rtt_ms} ms");
     }
+}
+
+/// The middle of a long gap is skipped, which a run in short pieces never gets to do.
+#[test]
+fn a_skipped_gap_counts_as_much_as_a_simulated_one() {
+    let rate = Rate::mbit(1000);
+    let [whole, pieces] = [1, 100].map(|pieces| {
+        let job = job(rate, 40, 700, 0.2, true);
+        let mut link = simulator(Some(rate), rate, LaneSettings::default(), Some(job), 8);
+        let scores: Vec<Score> = (0..pieces).map(|_| link.run(4.0 / f64::from(pieces))).collect();
+        let bulk = scores.iter().map(|score| score.bulk.share_of(rate)).sum::<f64>();
+        let bursts: Duration = scores.iter().flat_map(|score| &score.bursts).sum();
+        [bulk / f64::from(pieces), bursts.as_secs_f64()]
+    });
+    assert!(whole != pieces && (0..2).all(|at| (whole[at] / pieces[at] - 1.0).abs() < 0.02));
 }

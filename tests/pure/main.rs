@@ -14,6 +14,7 @@ mod profile_trace;
 mod simulator;
 mod ticks;
 mod topology;
+mod tune;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -17,6 +17,7 @@ mod neighbours;
 mod operator;
 mod profile;
 mod rdma_in_guest;
+mod record;
 mod rig;
 #[path = "../packets/table.rs"]
 mod table;

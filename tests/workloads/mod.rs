@@ -147,6 +147,18 @@ impl GlooJob {
         })
     }
 
+    /// It takes a step for each "step" that it is told, and new connections at "reconnect".
+    pub fn start_told(hosts: &[&Host], step: Step) -> Result<Self> {
+        Self::start_script(&torch_python(), "gloo_job.py", hosts, step, |_, command| {
+            command.arg("--told");
+            Ok(())
+        })
+    }
+
+    pub fn tell(&mut self, order: &str) -> Result<()> {
+        self.ranks.iter_mut().try_for_each(|rank| rank.tell(order))
+    }
+
     fn start_with(python: &str, hosts: &[&Host], step: Step) -> Result<Self> {
         Self::start_script(python, "gloo_job.py", hosts, step, |_, _| Ok(()))
     }

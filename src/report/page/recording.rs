@@ -2,17 +2,17 @@
 //! skipped, so a stream from any release can be read.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::host::json_lines;
 use crate::policy::{Direction, Lane, PerDirection, PerLane, Rate};
 use crate::report::{BurstForecast, Traffic};
 
-const MAX_LINE_BYTES: u64 = 1 << 20;
 /// No real figure is larger, and a chart cannot be drawn around one that is.
 const MAX_MILLIS: f64 = 1e9;
 
@@ -44,8 +44,8 @@ pub struct Recording {
     pub(super) runs: Vec<Run>,
     /// By host and device.
     current: HashMap<(String, String), usize>,
-    /// The number of a last line that was cut short.
-    pub torn_line: Option<usize>,
+    /// The numbers of the lines that were cut short.
+    pub torn_lines: Vec<usize>,
 }
 
 #[derive(Deserialize)]
@@ -67,26 +67,10 @@ struct Burst {
 
 impl Recording {
     /// `name` is the input's, for errors.
-    pub fn read(mut input: impl BufRead, name: &str) -> Result<Self> {
-        let (mut recording, mut line) = (Self::default(), Vec::new());
-        for number in 1.. {
-            line.clear();
-            let read = input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
-            let length = read.with_context(|| format!("cannot read {name}"))? as u64;
-            ensure!(length < MAX_LINE_BYTES, "{name}:{number}: the line is too long for an event");
-            let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-            match serde_json::from_slice(text) {
-                _ if length == 0 => break,
-                _ if text.is_empty() => {}
-                Ok(event) => {
-                    recording.add(&event, None).with_context(|| format!("{name}:{number}"))?
-                }
-                Err(error) if error.is_eof() && !line.ends_with(b"\n") => {
-                    recording.torn_line = Some(number);
-                }
-                Err(_) => bail!("{name}:{number}: this is not a line of JSON from `viplane run`"),
-            }
-        }
+    pub fn read(input: impl BufRead, name: &str) -> Result<Self> {
+        let mut recording = Self::default();
+        let add = |event| recording.add(&event, None);
+        recording.torn_lines = json_lines::read(input, name, "JSON from `viplane run`", add)?;
         ensure!(!recording.runs.is_empty(), "{name} holds no lane_stats or burst events");
         Ok(recording)
     }

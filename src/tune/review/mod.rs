@@ -25,6 +25,9 @@ pub struct Review {
     /// Of all the changes together, as a share: 0.05 is 5% better. `None`: within the noise.
     pub gain: Option<Estimate>,
     pub findings: Vec<Finding>,
+    /// `None` after live trials.
+    #[serde(default)]
+    pub model_error: Option<ModelError>,
     /// What else a reader must know, a sentence each.
     pub notes: Vec<String>,
     /// For the page alone.
@@ -37,6 +40,16 @@ pub struct Review {
 pub enum Method {
     Model,
     Live,
+}
+
+/// On the held-out passages, as shares.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ModelError {
+    /// These two are the mean of each passage's error.
+    pub burst_time: f64,
+    pub bulk_rate: f64,
+    /// The error of the mean over all passages.
+    pub objective: f64,
 }
 
 /// One setting that was looked at.
@@ -71,8 +84,10 @@ pub struct Plot {
     pub across: &'static str,
     pub up: &'static str,
     /// Up to four, each with its name.
-    pub series: Vec<(String, Mark, Vec<(f64, f64)>)>,
+    pub series: Vec<(String, Mark, Points)>,
 }
+
+type Points = Vec<(f64, f64)>;
 
 pub use crate::report::page::chart::Mark;
 
@@ -112,8 +127,8 @@ pub fn percent(Estimate { mean, low, high }: Estimate) -> String {
 
 impl Review {
     pub fn new(method: Method, objective: String) -> Self {
-        let (findings, notes, plots) = Default::default();
-        Self { v: VERSION, method, objective, gain: None, findings, notes, plots }
+        let (gain, findings, model_error, notes, plots) = Default::default();
+        Self { v: VERSION, method, objective, gain, findings, model_error, notes, plots }
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &Finding> {
