@@ -163,7 +163,7 @@ impl Controller {
     }
 
     pub fn step_with(&mut self, sample: &Sample, outlook: &Outlook) -> Outcome {
-        let (now, tunables) = (sample.now, self.settings.tunables);
+        let now = sample.now;
         let elapsed = now - self.last_tick.replace(now).unwrap_or(now);
         let finished = self.learn(sample);
         let protecting = sample.burst.is_some_and(|burst| now - burst.end < JOB_LINGERS);

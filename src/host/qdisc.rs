@@ -173,7 +173,7 @@ pub(super) fn nodes(messages: &[Vec<u8>], device: u32) -> Vec<Node> {
             handle: word(header, 2)?.into(),
             parent: word(header, 3)?.into(),
             stats: stats(attributes).unwrap_or_default(),
-            options: attribute(attributes, TCA_OPTIONS).unwrap_or_default(),
+            options: attribute(attributes, TCA_OPTIONS).unwrap_or_default().to_vec(),
         })
     };
     messages.iter().filter_map(node).collect()
