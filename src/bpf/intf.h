@@ -6,9 +6,9 @@ enum limit {
 	/* Raise with any change to a pinned map's layout: it names the folder of the pins. */
 	MAP_LAYOUT_VERSION = 2,
 	/* With the other maps, this keeps under 64 MB. */
-	MAX_FLOWS = 114688,
+	MAX_FLOWS = 110592,
 	/* The last entries of the flow table take only vip flows. */
-	VIP_RESERVED_FLOWS = 12288,
+	VIP_RESERVED_FLOWS = 8192,
 	/* How many of the rules' peer prefixes may contain one address. */
 	MAX_SCOPE_DEPTH = 8,
 	/* For each rule table, over both generations. */

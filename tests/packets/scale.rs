@@ -11,8 +11,8 @@ use crate::frame::{Frame, gloo_notice};
 use crate::rig::Rig;
 use crate::wire::{self, http, opening, tls_hello};
 
-const TABLE: u64 = 114_688;
-const RESERVED: u64 = 12_288;
+const TABLE: u64 = 110_592;
+const RESERVED: u64 = 8192;
 
 fn to_host(number: u64, port: u16) -> Frame {
     Frame {

@@ -61,7 +61,9 @@ def main() -> None:
     model = DistributedDataParallel(torch.nn.Sequential(*layers, torch.nn.Tanh()))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     batches = iter(
-        DataLoader(Batches(args.rows), batch_size=None, num_workers=1, multiprocessing_context=forks)
+        DataLoader(
+            Batches(args.rows), batch_size=None, num_workers=1, multiprocessing_context=forks
+        )
     )
     # Only after the fork, which would wait for the lock on stdin.
     threading.Thread(target=plant_faults, daemon=True).start()

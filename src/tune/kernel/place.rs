@@ -50,8 +50,7 @@ impl Place {
                 Ok(text.map(spaced).into_iter().collect())
             }
             Self::Fq { ifindex, option } => {
-                let value =
-                    |fq: &Node| Some(word(&attribute(&fq.options, option)?, 0)?.to_string());
+                let value = |fq: &Node| Some(word(attribute(&fq.options, option)?, 0)?.to_string());
                 Ok(our_fqs(&mut Netlink::open()?, ifindex)?.iter().filter_map(value).collect())
             }
         }
