@@ -1,8 +1,7 @@
 //! Warns when a job or RDMA uses a device that is not managed. The default route is often the
 //! management port, and viplane would then sit idle on the wrong link.
 
-use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,6 +9,7 @@ use anyhow::Result;
 use super::flow_watch::repeat;
 use super::locked;
 use super::service::Service;
+use crate::host::resolver::addresses_with_devices;
 use crate::host::{Device, Netlink, RdmaPort};
 use crate::owners;
 use crate::report::Warning;
@@ -43,7 +43,7 @@ fn users_of_other_devices(managed: &[u32]) -> Result<Vec<(String, String)>> {
             device.carriers(&all).iter().any(|lowest| !managed.contains(&lowest.index))
         })
     };
-    let addresses = addresses()?;
+    let addresses = addresses_with_devices()?;
     let is_stray = |local, remote| {
         !addresses.contains_key(&remote)
             && addresses.get(&local).is_some_and(|name| is_unmanaged(name))
@@ -61,15 +61,4 @@ fn users_of_other_devices(managed: &[u32]) -> Result<Vec<(String, String)>> {
     let rdma =
         active.filter_map(|port| Some((port.iface?, format!("the RDMA port {}", port.name))));
     Ok(jobs.chain(rdma.filter(|(iface, _)| is_unmanaged(iface))).collect())
-}
-
-/// With the name of the device that has each.
-fn addresses() -> Result<HashMap<IpAddr, String>> {
-    let named = |entry: nix::ifaddrs::InterfaceAddress| {
-        let address = entry.address?;
-        let ipv4 = address.as_sockaddr_in().map(|address| IpAddr::from(address.ip()));
-        let ip = ipv4.or(address.as_sockaddr_in6().map(|address| address.ip().into()))?;
-        Some((ip, entry.interface_name.split(':').next()?.to_owned()))
-    };
-    Ok(nix::ifaddrs::getifaddrs()?.filter_map(named).collect())
 }

@@ -72,14 +72,20 @@ fn resolve_with(
     resolved
 }
 
-/// On every device, except loopback addresses.
-pub fn own_addresses() -> Vec<IpAddr> {
-    let ip = |entry: nix::ifaddrs::InterfaceAddress| {
+/// This node's, each with the name of its device.
+pub fn addresses_with_devices() -> nix::Result<HashMap<IpAddr, String>> {
+    let named = |entry: nix::ifaddrs::InterfaceAddress| {
         let address = entry.address?;
         let ipv4 = address.as_sockaddr_in().map(|address| IpAddr::from(address.ip()));
-        ipv4.or(address.as_sockaddr_in6().map(|address| address.ip().into()))
+        let ip = ipv4.or(address.as_sockaddr_in6().map(|address| address.ip().into()))?;
+        Some((ip, entry.interface_name.split(':').next()?.to_owned()))
     };
-    let all = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(ip);
+    Ok(nix::ifaddrs::getifaddrs()?.filter_map(named).collect())
+}
+
+/// On every device, except loopback addresses.
+pub fn own_addresses() -> Vec<IpAddr> {
+    let all = addresses_with_devices().unwrap_or_default().into_keys();
     all.filter(|address| !address.is_loopback()).collect()
 }
 
