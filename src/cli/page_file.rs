@@ -1,8 +1,7 @@
-//! Where a report goes. It is opened before the work, and replaces an old page only when whole.
+//! Where a report goes. It is checked before the work, and replaces an old page only when whole.
 
-use std::fs::{File, Permissions};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,24 +9,22 @@ use tempfile::NamedTempFile;
 
 use crate::report::page::{self, Recording};
 
-pub enum PageFile {
-    Draft(NamedTempFile, PathBuf),
+pub struct PageFile {
+    path: PathBuf,
     /// A device, a pipe or a link, which must not be replaced.
-    InPlace(File),
+    in_place: Option<File>,
 }
 
 impl PageFile {
     pub fn prepare(path: &Path) -> Result<Self> {
-        let opened = if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-            File::options().write(true).open(path).map(Self::InPlace)
+        let in_place = if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+            File::options().write(true).open(path).map(Some)
         } else {
-            let folder = path.parent().filter(|folder| *folder != Path::new(""));
-            let draft = tempfile::Builder::new()
-                .permissions(Permissions::from_mode(0o666))
-                .tempfile_in(folder.unwrap_or(Path::new(".")));
-            draft.map(|draft| Self::Draft(draft, path.into()))
+            // Not kept, or a kill would leave it behind.
+            draft_beside(path).map(|_| None)
         };
-        opened.with_context(|| format!("cannot write {}", path.display()))
+        let in_place = in_place.with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { path: path.into(), in_place })
     }
 
     pub fn write(self, recording: &Recording) -> Result<()> {
@@ -35,16 +32,23 @@ impl PageFile {
     }
 
     pub fn write_text(self, page: &str) -> Result<()> {
-        match self {
-            Self::InPlace(mut file) => {
+        match self.in_place {
+            Some(mut file) => {
                 // Only a file behind a link has a length.
                 let _ = file.set_len(0);
                 file.write_all(page.as_bytes())
             }
-            Self::Draft(mut draft, path) => {
-                draft.write_all(page.as_bytes()).and_then(|()| Ok(draft.persist(path).map(drop)?))
-            }
+            None => draft_beside(&self.path).and_then(|mut draft| {
+                draft.as_file_mut().write_all(page.as_bytes())?;
+                Ok(draft.persist(&self.path).map(drop)?)
+            }),
         }
-        .context("cannot write the page")
+        .with_context(|| format!("cannot write {}", self.path.display()))
     }
+}
+
+fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
+    let folder = path.parent().filter(|folder| *folder != Path::new(""));
+    // Unlike tempfile_in, this leaves the draft's name out of an error.
+    tempfile::Builder::new().make_in(folder.unwrap_or(Path::new(".")), |at| File::create_new(at))
 }

@@ -162,11 +162,14 @@ impl Args {
         let mut graphs: Vec<_> = trace.into_iter().flat_map(Trace::graphs).collect();
         graphs.extend(profile.into_iter().flat_map(Profile::graphs));
         counters.series.extend(trace.iter().flat_map(|trace| &trace.timeline).cloned());
-        let subject = profile.map(|profile| profile.totals.target.clone());
-        let subject = subject.or(self.gpu_trace.as_ref().map(|path| path.display().to_string()));
-        let title = &format!("Why {} waited", subject.unwrap_or_default());
-        let page =
-            Page { title, notes: summary.notes(), graphs: &graphs, timeline: &counters.series };
+        let title = &match (profile, self.gpu_trace.as_deref().and_then(Path::file_name)) {
+            (Some(profile), _) => format!("Why {} waited", profile.totals.target),
+            (None, trace) => {
+                format!("Why the GPU waited in {}", trace.unwrap_or_default().display())
+            }
+        };
+        let notes = &summary.to_string().lines().map(String::from).collect::<Vec<_>>();
+        let page = Page { title, notes, graphs: &graphs, timeline: &counters.series };
 
         let json = serde_json::to_string(&summary)? + "\n";
         // Each is tried, so that one full disk does not lose them all.

@@ -146,10 +146,6 @@ impl Summary {
             notes,
         }
     }
-
-    pub fn notes(&self) -> &[String] {
-        &self.notes
-    }
 }
 
 impl fmt::Display for Summary {

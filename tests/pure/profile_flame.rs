@@ -34,9 +34,9 @@ fn each_measure_has_its_own_panel_and_scale() {
     let svg = draw(&[&host, &Graph::new(Measure::GpuTime), &launches], &[]);
     let widths = ["main", "a", "b", "c"].map(|frame| attribute(&svg, frame, "width"));
     assert_eq!(widths, ["1256.00", "314.00", "942.00", "1256.00"]);
-    assert!(
-        svg.contains("data-at=\"2 3000 1000\"><title>a\n1.0 µs of host time, 25.00% (CPU: job)")
-    );
+    assert!(svg.contains(
+        "data-at=\"2 3000 1000\"><title>a\n1.0 µs of host time, 25.00% (host: the job's code)"
+    ));
     assert!(svg.contains("c\n7 launches, 100.00%"));
     assert_eq!(svg.matches("class=\"panel\"").count(), 2);
     assert_eq!(

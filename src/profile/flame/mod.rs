@@ -143,13 +143,13 @@ impl Canvas {
 }
 
 /// Its name in the legend, and its colour: warm for the CPU, green for the GPU, blue for the
-/// network.
+/// network. Code is not called "CPU", because a thread that sleeps has a stack too.
 fn look(kind: FrameKind) -> (&'static str, &'static str) {
     match kind {
         FrameKind::Label => ("label", "#e4e4e4"),
-        FrameKind::Cpu => ("CPU: job", "#f6a878"),
-        FrameKind::System => ("CPU: Linux", "#e8826f"),
-        FrameKind::Operator => ("CPU: operator", "#f8d77e"),
+        FrameKind::Cpu => ("host: the job's code", "#f6a878"),
+        FrameKind::System => ("host: Linux's code", "#e8826f"),
+        FrameKind::Operator => ("host: operator", "#f8d77e"),
         FrameKind::Wait => ("off the CPU", "#b9b3ab"),
         FrameKind::Network => ("network: host", "#93c6f4"),
         FrameKind::GpuCall => ("host in GPU driver", "#cdb4ea"),

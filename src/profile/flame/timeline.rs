@@ -29,10 +29,7 @@ impl Canvas {
         let Some((start, end)) = span(all) else { return Ok(()) };
         let began =
             humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_nanos(start));
-        self.heading(
-            "Timeline",
-            &format!("From {began}. Each row runs from zero to the figure beside it."),
-        )?;
+        self.heading("Timeline", &format!("From {began}. Point at a line for its mean."))?;
         let gpus: BTreeSet<_> = all.iter().map(|series| (series.gpu.len(), &*series.gpu)).collect();
         let colours: Vec<_> =
             gpus.iter().map(|gpu| gpu.1).zip(GPU_COLOURS.into_iter().cycle()).collect();
@@ -47,7 +44,7 @@ impl Canvas {
             let (bottom, middle, edge) = (self.y, top + 20.0, LEFT - 6.0);
             writeln!(
                 self.body,
-                r#"<text x="{MARGIN}" y="{middle}">{title}</text><text class="note" x="{edge}" y="{middle}" text-anchor="end">{ceiling:.0} {unit}</text>
+                r#"<text x="{MARGIN}" y="{middle}">{title}</text><text class="note" x="{edge}" y="{middle}" text-anchor="end">0 to {ceiling:.0} {unit}</text>
 <rect class="plot" x="{LEFT}" y="{top}" width="{PLOT_WIDTH}" height="{ROW_HEIGHT}"/>"#
             )?;
             for series in row() {

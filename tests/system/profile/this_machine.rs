@@ -292,7 +292,8 @@ fn a_trace_alone_needs_no_root() {
     let line = format!("{NOBODY} ./viplane profile --gpu-trace trace.json -o gpu.svg");
     let (code, table, _) = run_in(folder.path(), &line);
     assert!(code == Some(0) && table.lines().nth(1).unwrap().contains("loading data"), "{table}");
-    assert!(fs::read_to_string(folder.path().join("gpu.svg")).unwrap().contains("GPU idle time"));
+    let svg = fs::read_to_string(folder.path().join("gpu.svg")).unwrap();
+    assert!(svg.contains("GPU idle time") && svg.contains("the GPU waited while"));
 
     let summary: Value =
         serde_json::from_str(&run_in(folder.path(), &format!("{line} --json")).1).unwrap();
