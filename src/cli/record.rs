@@ -48,6 +48,11 @@ impl Args {
             return Err(error.context(format!("{kept}, and ends early")));
         }
         tell(kept);
+        if bursts == 0 {
+            tell(
+                "warning: `tune` needs bursts: record beside a job that `viplane flows` shows as vip",
+            );
+        }
         Ok(())
     }
 }

@@ -106,6 +106,7 @@ fn a_poor_setting_is_found_and_shown_with_its_evidence() {
     assert!([error.burst_time, error.bulk_rate].iter().all(|it| (1e-4..0.1).contains(it)));
 
     assert!(tuned.stdout.starts_with("Objective: ") && tuned.stdout.contains("model's error is"));
+    assert!(tuned.stdout.contains("the changes take the all-reduce from 10."), "{}", tuned.stdout);
     assert!(tuned.stderr.contains("searching: 20 of 40"), "{}", tuned.stderr);
     assert!(tuned.file(SYSCTL_FILE).lines().all(|line| line.starts_with('#')));
     let page = tuned.file(PAGE_FILE);
@@ -183,6 +184,7 @@ fn a_recording_that_cannot_be_used_says_what_is_needed() {
     }
     for (flags, code, text) in [
         ("none.jsonl", 1, "cannot open none.jsonl"),
+        ("./0.jsonl", 2, "./0.jsonl is named twice"),
         ("--trials 0", 2, "--trials must be from 10"),
         ("--bulk-weight nan", 2, "a number from 0 to 10"),
         ("--live", 2, "take no recording"),

@@ -43,7 +43,11 @@ fn each_revert_undoes_one_apply_and_brings_back_the_files_from_before() {
     node.expect("--apply -o out", 0, "nothing to apply");
 
     node.propose("tick = '7ms'", &format!("{WMEM} = 4096 16384 7777777"));
-    node.expect("--apply -o out", 0, "and is 4096 16384 7777777");
+    node.expect(
+        "--apply -o out",
+        0,
+        "16384 7777777\nviplane: tuning.tick was \"2ms\", and is \"7ms\"",
+    );
     assert!(node.tuning()["idle_cost"] == 7.0 && node.tuning()["tick"] == "7ms");
     assert_eq!(
         node.read(SYSCTL_FILE).unwrap(),

@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "SHARE", default_value = "10%", requires = "live", value_parser = share)]
     max_bulk_loss: f64,
     /// List the settings that --live may try
-    #[arg(long, conflicts_with_all = ["live", "apply", "revert", "recover", "output"])]
+    #[arg(long, conflicts_with_all = ["live", "apply", "revert", "recover", "output", "json"])]
     list: bool,
     /// Install the result on this node. With no recording and no --live, the one that -o holds
     #[arg(long, requires = "output")]

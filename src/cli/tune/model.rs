@@ -1,5 +1,6 @@
 //! The half of `viplane tune` that only reads recordings.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufReader, IsTerminal};
 use std::ops::RangeInclusive;
@@ -28,8 +29,8 @@ pub struct Args {
     /// Files from `viplane record`. Those of several nodes give one result for all
     #[arg(value_name = "RECORDING")]
     pub recordings: Vec<PathBuf>,
-    /// What 1% of bulk's throughput is worth, in percent of the all-reduce's time
-    #[arg(long, value_name = "N", default_value_t = Objective::USUAL_WEIGHT, requires = "recordings", value_parser = weight)]
+    /// What 1% of bulk's throughput is worth, in percent of the all-reduce's time: 0 to 10
+    #[arg(long, value_name = "N", default_value_t = Objective::USUAL_WEIGHT, requires = "recordings", conflicts_with = "live", value_parser = weight)]
     bulk_weight: f64,
 }
 
@@ -78,6 +79,12 @@ impl Args {
 
     /// A node that had nothing to protect or nothing to send does not hold up the others.
     fn fleet(&self) -> Result<(Vec<Subject>, Vec<String>)> {
+        let mut seen = HashSet::new();
+        let is_repeated =
+            |path: &&PathBuf| path.canonicalize().is_ok_and(|file| !seen.insert(file));
+        if let Some(path) = self.recordings.iter().find(is_repeated) {
+            return Err(Kind::Usage.error(format!("{} is named twice", path.display())));
+        }
         let nodes: Vec<Result<Node>> = self.recordings.par_iter().map(|path| read(path)).collect();
         let (mut all, mut lacks, mut strains) = (Vec::new(), Vec::new(), Vec::new());
         for node in nodes {

@@ -41,6 +41,7 @@ pub fn draw(series: &[Series<'_>], unit: &str, (across, end): (&str, f64)) -> Re
     let mut chart = ChartBuilder::on(&area)
         .margin(10)
         .margin_top(LEGEND_HEIGHT)
+        .margin_right(24)
         .x_label_area_size(38)
         .y_label_area_size(64)
         .build_cartesian_2d(0.0..end.max(0.1), low * 1.05..high * 1.05)?;
@@ -49,7 +50,8 @@ pub fn draw(series: &[Series<'_>], unit: &str, (across, end): (&str, f64)) -> Re
         .max_light_lines(0)
         .bold_line_style(BLACK.mix(0.08))
         .y_labels(6)
-        .y_label_formatter(&|value| format!("{}", (value * 1000.0).round() / 1000.0))
+        .x_label_formatter(&short)
+        .y_label_formatter(&short)
         .label_style(FONT)
         .x_desc(across)
         .y_desc(unit)
@@ -73,6 +75,10 @@ pub fn draw(series: &[Series<'_>], unit: &str, (across, end): (&str, f64)) -> Re
     area.present()?;
     drop((chart, area));
     Ok(svg)
+}
+
+fn short(value: &f64) -> String {
+    ((value * 1000.0).round() / 1000.0).to_string()
 }
 
 fn thin(points: &[(f64, f64)]) -> Vec<(f64, f64)> {

@@ -85,7 +85,8 @@ pub fn apply(
     let proposal = Proposal::read(folder)?;
     let mut record = mended(custody, targets.state_dir, tell)?;
     let is_running = socket::is_listening(&custody.run_dir);
-    let shaped = if is_running { custody.meet_daemon()?.1 } else { Shaped::default() };
+    let (status, shaped) = is_running.then(|| custody.meet_daemon()).transpose()?.unzip();
+    let shaped: Shaped = shaped.unwrap_or_default();
 
     let (mut alterations, mut reserved) = (Vec::new(), Vec::new());
     for (name, value) in &proposal.kernel {
@@ -100,7 +101,12 @@ pub fn apply(
     }
     let application =
         Application { is_whole: false, files, kernel: Alterations::here(alterations)? };
-    let news = news(&application);
+    let mut news = news(&application);
+    let old = serde_json::to_value(status.and_then(|status| status.tuning))?;
+    news.extend(proposal.tuning.iter().map(|(key, new)| match old.get(key) {
+        Some(old) => format!("tuning.{key} was {old}, and is {new}"),
+        None => format!("tuning.{key} is {new}"),
+    }));
     record.applied.push(application);
     record.save(targets.state_dir)?;
 

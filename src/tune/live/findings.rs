@@ -42,9 +42,14 @@ fn measured(Comparison { pairs, step_ms, bulk_bps, .. }: &Comparison) -> String 
             .map(|bps| bps / 1e6);
     format!(
         "In {pairs} fresh pairs of slots, steps went from {:.1} to {:.1} ms, and bulk from {off:.1} \
-         to {on:.1} Mbit/s (a change of {low:.1} to {high:.1}).",
+         to {on:.1} Mbit/s (a change of {low:+.1} to {high:+.1} Mbit/s).",
         step_ms.off.mean, step_ms.on.mean
     )
+}
+
+fn in_words(gain: f64) -> String {
+    let way = if gain < 0.0 { "longer" } else { "shorter" };
+    format!("steps were {:.1}% {way}", gain.abs() * 100.0)
 }
 
 fn finding(tried: &Tried) -> Finding {
@@ -56,14 +61,15 @@ fn finding(tried: &Tried) -> Finding {
         (Fate::Hurt, _) => {
             ("The job fell behind twice, and each trial was ended at once.".into(), None)
         }
-        (Fate::Starves(loss), _) => {
-            (format!("It cost bulk {:.0}%, which is over --max-bulk-loss.", loss * 100.0), None)
+        (Fate::Starves { loss, gain }, _) => {
+            let (loss, steps) = (loss * 100.0, in_words(*gain));
+            (format!("It cost bulk {loss:.0}%, which is over --max-bulk-loss; {steps}."), None)
         }
         (Fate::CutShort, _) => ("The trials ended before it could be confirmed.".into(), None),
         (Fate::Open, None) => ("It was not tried.".into(), None),
         (Fate::Open, Some(gain)) => {
-            let (pairs, change) = (tried.screened.len(), -gain * 100.0);
-            (format!("It was only screened (steps {change:+.1}%, pairs: {pairs})."), None)
+            let (pairs, steps) = (tried.screened.len(), in_words(gain));
+            (format!("It was only screened (pairs: {pairs}), and {steps}."), None)
         }
     };
     let Candidate { scope, setting, old, new } = tried.candidate.clone();
@@ -74,7 +80,7 @@ fn finding(tried: &Tried) -> Finding {
 fn notes(all: &[Tried], history: &[Measured], limits: Limits, halt: Option<&Halt>) -> Vec<String> {
     let is_untried = |tried: &&Tried| matches!(tried.fate, Fate::Open) && tried.screened.is_empty();
     let mut notes = vec![format!(
-        "Values tried: {} of {}, in {} slots of {}.",
+        "Values tried: {} of {}. Slots: {}, of {} each.",
         all.len() - all.iter().filter(is_untried).count(),
         all.len(),
         history.len(),
@@ -90,7 +96,7 @@ fn notes(all: &[Tried], history: &[Measured], limits: Limits, halt: Option<&Halt
     }
     for tried in all {
         let is_adopted = matches!(tried.fate, Fate::Adopted(_));
-        if is_adopted || matches!(tried.fate, Fate::Hurt | Fate::Starves(_)) {
+        if is_adopted || matches!(tried.fate, Fate::Hurt | Fate::Starves { .. }) {
             notes.push(finding(tried).evidence);
         }
         if is_adopted && tried.candidate.scope == Scope::Other {

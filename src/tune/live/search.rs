@@ -29,8 +29,11 @@ pub enum Fate {
     /// Another looked better, or time ran out.
     Open,
     Hurt,
-    /// It took this share from bulk.
-    Starves(f64),
+    /// The shares that it took from bulk, and off a step.
+    Starves {
+        loss: f64,
+        gain: f64,
+    },
     /// It looked best, but the trials ended before it was confirmed.
     CutShort,
     Unconfirmed(Comparison),
@@ -44,10 +47,13 @@ impl Tried {
 
     /// The share by which steps were shorter while it was screened.
     pub fn promise(&self) -> Option<f64> {
-        let pace = |slot: &Slot| slot.job_ms / slot.job_bytes as f64;
-        let gains = self.screened.iter().map(|[off, on]| 1.0 - pace(on) / pace(off));
-        (!self.screened.is_empty()).then(|| gains.sum::<f64>() / self.screened.len() as f64)
+        (!self.screened.is_empty()).then(|| step_gain(&self.screened))
     }
+}
+
+fn step_gain(pairs: &[[Slot; 2]]) -> f64 {
+    let pace = |slot: &Slot| slot.job_ms / slot.job_bytes as f64;
+    pairs.iter().map(|[off, on]| 1.0 - pace(on) / pace(off)).sum::<f64>() / pairs.len() as f64
 }
 
 /// The share of its throughput that bulk lost. What the faster job took of the link is no loss.
@@ -121,7 +127,7 @@ fn screen<'a, N: Node>(
             // Transfers come and go, so one pair says little of bulk.
             let least_loss = tried.screened.chunks(1).map(bulk_loss).fold(1.0, f64::min);
             if tried.screened.len() > 1 && least_loss > limits.most_bulk_loss {
-                tried.fate = Fate::Starves(least_loss);
+                tried.fate = Fate::Starves { loss: least_loss, gain: step_gain(&tried.screened) };
             }
         }
         is_first_pass = false;
@@ -160,7 +166,9 @@ fn confirm<N: Node>(
         }
     };
     Ok(match (comparison.verdict, bulk_loss(&pairs)) {
-        (Verdict::Benefit, loss) if loss > limits.most_bulk_loss => Fate::Starves(loss),
+        (Verdict::Benefit, loss) if loss > limits.most_bulk_loss => {
+            Fate::Starves { loss, gain: step_gain(&pairs) }
+        }
         (Verdict::Benefit, _) => Fate::Adopted(comparison),
         _ => Fate::Unconfirmed(comparison),
     })

@@ -175,7 +175,8 @@ fn a_gain_that_starves_bulk_is_refused_aloud_and_the_next_best_is_taken() {
     for (count, seed) in (0..20).map(|seed| (2 + seed as usize % 10, seed)) {
         let review = Job::new(seed, &truths).tune(count, LIMITS, seed).unwrap().review;
         assert_eq!(changed(&review)[0], "fair");
-        assert!(review.notes.iter().any(|note| note.starts_with("greedy = 1: It cost bulk")));
+        let refusal = review.notes.iter().find(|it| it.starts_with("greedy = 1: It cost bulk"));
+        assert!(refusal.unwrap().ends_with("% shorter."));
     }
     // The job takes 17 Mbit/s more, and bulk gets 16 of its 80 less.
     let rightful = Job::new(1, &[("rightful", 0.7, 0.8)]).tune(1, LIMITS, 1).unwrap().review;

@@ -89,14 +89,21 @@ pub(super) fn review(
             new: changed.map(|_| knob.value(&confirmed.proposal.values)),
             gain: changed.map(|index| confirmed.gains[index]),
             evidence: match changed {
-                Some(_) => evidence(&replays(&confirmed.proposal.without(knob)), &new),
+                Some(_) => format!(
+                    "In {} held-out replays with the other changes made, this takes {}.",
+                    new.len(),
+                    effect(&replays(&confirmed.proposal.without(knob)), &new)
+                ),
                 None => why_not(knob, found),
             },
         }
     };
     review.findings = Knob::ALL.map(finding).into();
-    let new = review.gain.map(|_| &new[..]).unwrap_or_default();
-    review.plots = plots(&figures, &replays(&Proposal::default()), new, history);
+    let (old, new) = (replays(&Proposal::default()), review.gain.map(|_| &new[..]));
+    review
+        .notes
+        .extend(new.map(|new| format!("Together, the changes take {}.", effect(&old, new))));
+    review.plots = plots(&figures, &old, new.unwrap_or_default(), history);
     review
 }
 
@@ -123,15 +130,11 @@ fn judge(
     Ok(Some(gain))
 }
 
-fn evidence(without: &[Replay], with: &[Replay]) -> String {
+fn effect(without: &[Replay], with: &[Replay]) -> String {
     let [slower, faster] = [without, with].map(|all| mean_of(all, |it| it.allreduce_ms));
     let [less, more] = [without, with].map(|all| mean_of(all, |it| it.seen.bulk.bps() as f64));
     let [less, more] = [less, more].map(|bps| Rate::from_bps(bps as u64));
-    format!(
-        "In {} held-out replays with the other changes made, this takes the all-reduce from \
-         {slower:.2} to {faster:.2} ms, and bulk from {less} to {more}.",
-        with.len()
-    )
+    format!("the all-reduce from {slower:.2} to {faster:.2} ms, and bulk from {less} to {more}")
 }
 
 fn why_not(knob: Knob, found: &Proposal) -> String {
@@ -139,7 +142,7 @@ fn why_not(knob: Knob, found: &Proposal) -> String {
         Knob::SteerWindows => "It is only ever turned on, where that gains.".into(),
         _ if found.knobs.contains(&knob) => {
             let value = knob.value(&found.values).replace('"', "");
-            format!("The search ended at {value}, with no gain that was confirmed.")
+            format!("No gain was confirmed. The search ended at {value}.")
         }
         _ => "The model cannot judge it. --live can.".into(),
     }
@@ -157,13 +160,13 @@ fn notes(model: &Model<'_>, error: ModelError) -> Vec<String> {
         [error.burst_time, error.bulk_rate, error.objective].map(|share| share * 100.0);
     let mut notes = vec![
         format!(
-            "{} trials with seed {}, on {twins} twins of {}{sample}.",
+            "{} trials with seed {}, on {twins} twins (simulated links and jobs) of {}{sample}.",
             model.options.trials,
             model.options.seed,
             names.join(", ")
         ),
         format!(
-            "On held-out passages the model's error is {burst:.1}% for a burst's time and \
+            "On held-out passages of the recording the model's error is {burst:.1}% for a burst's time and \
              {bulk:.1}% for bulk's rate. Over all of them it is {objective:.1}% for the objective."
         ),
     ];

@@ -139,7 +139,8 @@ impl Review {
         match (self.gain, self.method) {
             (Some(gain), Method::Model) => format!("Gain in the model: {}.", percent(gain)),
             (Some(gain), Method::Live) => format!("Gain in the trials: {}.", percent(gain)),
-            (None, _) => "Gain: none that can be told from noise.".into(),
+            (None, Method::Model) => "Gain: none that can be told from noise.".into(),
+            (None, Method::Live) => "Gain: none was confirmed within the limits.".into(),
         }
     }
 }
