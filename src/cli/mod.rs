@@ -36,6 +36,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use nix::sys::signal::{SigHandler, Signal, signal};
 
 use crate::failure::Kind;
 use page_file::PageFile;
@@ -176,10 +177,17 @@ fn show(result: &(impl serde::Serialize + std::fmt::Display), json: bool) -> Res
     if json { print(serde_json::to_string(result)? + "\n") } else { print(result) }
 }
 
-/// Set by SIGINT, SIGTERM and SIGHUP, for commands that have something to put back.
+/// Set by SIGINT, SIGTERM and SIGHUP, for commands that have something to put back. Under nohup
+/// SIGHUP stays ignored, also for a command that is then started.
 fn interruption() -> Result<&'static AtomicBool> {
     static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    // SAFETY: this installs no handler, and the old one is only compared.
+    let ignore_hangups = || unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) };
+    let was_ignored = matches!(ignore_hangups()?, SigHandler::SigIgn);
     ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed))?;
+    if was_ignored {
+        ignore_hangups()?;
+    }
     Ok(&INTERRUPTED)
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
 use crate::report::page::{self, Recording};
@@ -17,14 +17,19 @@ pub struct PageFile {
 
 impl PageFile {
     pub fn prepare(path: &Path) -> Result<Self> {
-        let in_place = if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-            File::options().write(true).open(path).map(Some)
-        } else {
-            // Not kept, or a kill would leave it behind.
-            draft_beside(path).map(|_| None)
-        };
-        let in_place = in_place.with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(Self { path: path.into(), in_place })
+        if !path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+            return Self::replacing(path);
+        }
+        let file = File::options().write(true).open(path).with_context(|| unwritable(path))?;
+        Ok(Self { path: path.into(), in_place: Some(file) })
+    }
+
+    /// For a name that the caller did not choose, where someone else may have put a link.
+    pub fn replacing(path: &Path) -> Result<Self> {
+        ensure!(!path.is_dir(), "{}: it is a folder", unwritable(path));
+        // The draft is not kept, or a kill would leave it behind.
+        draft_beside(path).with_context(|| unwritable(path))?;
+        Ok(Self { path: path.into(), in_place: None })
     }
 
     pub fn write(self, recording: &Recording) -> Result<()> {
@@ -43,8 +48,12 @@ impl PageFile {
                 Ok(draft.persist(&self.path).map(drop)?)
             }),
         }
-        .with_context(|| format!("cannot write {}", self.path.display()))
+        .with_context(|| unwritable(&self.path))
     }
+}
+
+fn unwritable(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }
 
 fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {

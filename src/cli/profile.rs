@@ -18,6 +18,7 @@ use crate::profile::summary::Summary;
 use crate::profile::trace::{self, Trace};
 use crate::report::plain;
 
+const USUAL_OUTPUT: &str = "profile.svg";
 const COUNTER_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -42,9 +43,9 @@ pub struct Args {
     /// Where to poll the GPUs' counters: auto, off, nvidia-smi or dcgm-exporter's http://HOST:9400
     #[arg(long, value_name = "SOURCE", default_value = "auto")]
     gpu_counters: Source,
-    /// The flame graphs to write, as SVG
-    #[arg(short, long, value_name = "FILE", default_value = "profile.svg")]
-    output: PathBuf,
+    /// The flame graphs to write, as SVG [default: profile.svg]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// Also write the folded stacks
     #[arg(long, value_name = "FILE")]
     folded: Option<PathBuf>,
@@ -134,7 +135,8 @@ impl Args {
     fn check_paths(&self) -> Result<()> {
         let place = |path: &PathBuf| path.canonicalize().or_else(|_| std::path::absolute(path));
         let others = [&self.folded, &self.summary, &self.gpu_trace].into_iter().flatten();
-        let places = others.chain([&self.output]).map(place).collect::<Result<Vec<_>, _>>()?;
+        let graphs = self.output.clone().unwrap_or(USUAL_OUTPUT.into());
+        let places = others.chain([&graphs]).map(place).collect::<Result<Vec<_>, _>>()?;
         let is_shared = |place: &&PathBuf| places.iter().filter(|other| other == place).count() > 1;
         match places.iter().filter(is_shared).find(|place| place.is_file() || !place.exists()) {
             Some(place) => Err(Kind::Usage.error(format!("{} is named twice", place.display()))),
@@ -145,7 +147,8 @@ impl Args {
     fn outputs(&self) -> Result<Outputs> {
         let prepare = |path: &Option<PathBuf>| path.as_deref().map(PageFile::prepare).transpose();
         Ok(Outputs {
-            graphs: PageFile::prepare(&self.output)?,
+            graphs: prepare(&self.output)?
+                .map_or_else(|| PageFile::replacing(USUAL_OUTPUT.as_ref()), Ok)?,
             folded: prepare(&self.folded)?,
             summary: prepare(&self.summary)?,
         })

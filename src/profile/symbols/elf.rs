@@ -12,15 +12,16 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym};
-use object::{Endianness, Object, ObjectSection, ReadCache, elf};
+use object::{Endianness, Object, ObjectSection, elf};
 
 use super::names::demangle;
+use super::rationed::Rationed;
 
 const LONGEST_NAME: usize = 4096;
 /// Version 1, with a 4-byte pointer, a 4-byte count and a table of 4-byte offsets from its start.
 const USUAL_UNWIND_INDEX: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 
-type Parsed<'a> = ElfFile64<'a, Endianness, &'a ReadCache<&'a File>>;
+type Parsed<'a> = ElfFile64<'a, Endianness, &'a Rationed<'a>>;
 
 /// Its device and inode.
 pub type FileId = (u64, u64);
@@ -63,7 +64,7 @@ impl ElfFile {
         open: impl Fn(&str) -> Vec<File>,
     ) -> Option<Self> {
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-        let cache = ReadCache::new(&file);
+        let cache = Rationed::new(&file);
         let parsed = Parsed::parse(&cache).ok()?;
         let mut this = Self {
             id,
@@ -125,7 +126,7 @@ impl ElfFile {
 
     /// Only one of the same build: a probe at another's addresses would corrupt the job.
     fn add_debug_file(&mut self, own: &Parsed<'_>, file: File, marker: Marker) -> Option<()> {
-        let cache = ReadCache::new(&file);
+        let cache = Rationed::new(&file);
         let parsed = Parsed::parse(&cache).ok()?;
         (parsed.build_id().ok()?? == own.build_id().ok()??).then_some(())?;
         self.files.push(file.try_clone().ok()?);

@@ -2,6 +2,7 @@
 
 mod elf;
 mod names;
+mod rationed;
 mod space;
 mod tables;
 

@@ -66,10 +66,11 @@ impl<'a> Line<'a> {
 }
 
 /// The job chooses the path, so it must not lead out of the job's root, or to a device or a pipe.
+/// Files in /proc that block, such as kmsg, have no length.
 fn open_within(root: &File, path: &str) -> Option<File> {
     let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC);
     let found = File::from(openat2(root, path, how.resolve(ResolveFlag::RESOLVE_IN_ROOT)).ok()?);
-    found.metadata().ok().filter(fs::Metadata::is_file)?;
+    found.metadata().ok().filter(|found| found.is_file() && found.len() > 0)?;
     File::open(format!("/proc/self/fd/{}", found.as_raw_fd())).ok()
 }
 

@@ -303,6 +303,15 @@ fn a_trace_alone_needs_no_root() {
 }
 
 #[test]
+fn a_planted_link_is_replaced_and_nohup_still_protects_the_command() {
+    let folder = open_folder();
+    let line = "echo kept >victim; ln -s victim profile.svg
+        nohup ./viplane profile --gpu-counters off --run-dir . -- sh -c 'kill -HUP $$ $PPID; exit 5'";
+    assert_eq!(run_in(folder.path(), line).0, Some(5));
+    assert_eq!(run_in(folder.path(), "cat victim; head -c 5 profile.svg").1, "kept\n<?xml");
+}
+
+#[test]
 fn each_refusal_names_its_cause_and_leaves_the_old_graph() {
     let folder = open_folder();
     fs::write(folder.path().join("profile.svg"), "old").unwrap();
