@@ -24,7 +24,7 @@ pub fn read(
 
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         // A power cut can leave zeros in place of the last bytes.
-        let text = &text[..text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
+        let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
         match serde_json::from_slice(text) {
             _ if length == 0 => break,
             _ if text.is_empty() => {}

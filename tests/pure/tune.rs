@@ -214,7 +214,7 @@ fn the_passages_are_the_same_however_the_file_was_saved() {
     let expected = format!("{:?}", subjects(RECORDING));
     for variant in [
         RECORDING.replace('\n', "\r\n"),
-        format!("\u{feff}{RECORDING}\n\n\0\0\0"),
+        format!("\u{feff}{RECORDING}\n\n\0\0\0rest"),
         RECORDING.trim_end().into(),
         format!("{RECORDING}{}\n", json!({ "v": 1, "type": "later", "at_ms": 1 })),
         edited(|_, line| line["later"] = json!(1)),
