@@ -171,7 +171,8 @@ impl Managed {
                 );
             }
         }
-        Ok(next_tick)
+        // A whole number of ticks to a report, or it would come up to one of them late.
+        Ok(self.stats_interval / self.stats_interval.div_duration_f64(next_tick).ceil() as u32)
     }
 
     fn controller(&self, direction: Direction) -> &Controller {
