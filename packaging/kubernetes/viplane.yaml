@@ -35,7 +35,7 @@ spec:
         # A pod that ends restores its node. To keep shaping through a rollout, run
         # `viplane stop --for-upgrade` as a preStop hook, and `viplane detach` when you uninstall.
         - name: viplane
-          image: viplane:0.1.0 # build it with the Containerfile, and push it to your registry
+          image: viplane:0.2.0 # build it with the Containerfile, and push it to your registry
           args: [run]
           readinessProbe:
             exec: { command: [/usr/bin/viplane, status] }
