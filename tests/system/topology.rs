@@ -38,7 +38,10 @@ fn peers_get_their_tiers_and_a_bad_file_leaves_them() {
     let checkpoint = Transfer::start(&rig.node, &rig.peer, 2049, 2).unwrap();
     assert_flows(&checkpoint);
     let path = &device(&daemon)["paths"][0];
-    assert!(path["tier"] == 1 && path["decisions"]["egress"]["rate_bps"] == 10_000_000, "{path}");
+    assert!(path["tier"] == 1 && path["link_rate_bps"] == 10_000_000, "{path}");
+    // A slow emulator's own delay looks like a queue, and the rate is then what was measured.
+    let bulk = &path["decisions"]["egress"];
+    assert!(bulk["rate_bps"] == 10_000_000 || bulk["reason"] == "congestion", "{path}");
 
     let status = || daemon.status().unwrap()["topology"].clone();
     let placed = json!({ "placed": true, "peers": 3, "farthest_tier": 2, "unresolved": 2 });
