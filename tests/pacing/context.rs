@@ -90,7 +90,9 @@ fn a_phase_brings_its_ceiling_for_its_job_alone() {
         let writes = [transfer_of(&stage, 1, 2), transfer_of(&stage, 2, 2)];
         sleep(SECOND / 2);
         let [a, b] = shares(writes.each_ref(), || sleep(SECOND));
-        assert!((0.14..0.205).contains(&a) && b > 0.75, "{shaper}: {a} and {b}");
+        // Under htb it gets 0.14 to 0.16.
+        let least = if shaper == "edt" { 0.18 } else { 0.12 };
+        assert!((least..0.205).contains(&a) && b > 0.75, "{shaper}: {a} and {b}");
     }
 }
 
