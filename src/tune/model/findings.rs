@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::passage::Seen;
+use super::passage::{Seen, Subject};
 use super::twin::Replay;
 use super::{Confirmed, Half, LEAST_GAIN, Model, Proposal, gain, mean, savings};
 use crate::policy::Rate;
@@ -13,6 +13,8 @@ use crate::tune::review::{Finding, Mark, Method, ModelError, Plot, Review, Scope
 /// No node that has a twin is made this much worse for the good of the others.
 const MOST_HARM: f64 = 0.01;
 const LARGE_ERROR: f64 = 0.15;
+const LONGER_QUEUE: &str = "The model underrates what a longer queue costs a short all-reduce: check \
+    queue_target with `viplane tune --live` before you apply it.";
 
 /// On the held-out passages, in the same order.
 struct Figures {
@@ -103,6 +105,9 @@ pub(super) fn review(
     review
         .notes
         .extend(new.map(|new| format!("Together, the changes take {}.", effect(&old, new))));
+    let is_raised =
+        |of: &Subject| confirmed.proposal.over(&of.tuning).queue_target > of.tuning.queue_target;
+    review.notes.extend(model.subjects.iter().any(is_raised).then(|| LONGER_QUEUE.into()));
     review.plots = plots(&figures, &old, new.unwrap_or_default(), history);
     review
 }
