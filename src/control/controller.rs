@@ -21,7 +21,6 @@ use crate::policy::{Direction, Lane, LaneLimits, Lanes, PerLane, Rate, Tunables}
 /// How long after its last burst a job still counts as running.
 const JOB_LINGERS: Duration = Duration::from_secs(30);
 const IDLE_TICK: Duration = Duration::from_millis(20);
-const QUEUES_LINGER: Duration = Duration::from_secs(1);
 /// Two GSO packets. A slow lane must be able to queue them, or TCP could never fill it.
 const LEAST_QUEUE_BYTES: u64 = 140_000;
 const MAX_QUEUE_LIMIT: Duration = Duration::from_secs(2);
@@ -69,7 +68,6 @@ pub struct Outcome {
 pub struct Controller {
     settings: Settings,
     last_tick: Option<Time>,
-    last_wait: Option<Time>,
     bulk: Demand,
     bulk_floor: FloorAccount,
     bursts: BurstTracker,
@@ -86,7 +84,6 @@ impl Controller {
         Self {
             settings,
             last_tick: None,
-            last_wait: None,
             bulk: Demand::default(),
             bulk_floor: FloorAccount::default(),
             bursts: BurstTracker::default(),
@@ -195,19 +192,11 @@ impl Controller {
     }
 
     /// Each tick costs CPU time, so they are frequent only while they can change something.
-    fn next_tick(&mut self, sample: &Sample, has_job: bool) -> Duration {
+    fn next_tick(&self, sample: &Sample, has_job: bool) -> Duration {
         let is_waiting = sample.lanes.values().any(|lane| lane.waiting);
-        if is_waiting {
-            self.last_wait = Some(sample.now);
-        }
-        let has_demand = is_waiting || self.bulk.exists(sample.now);
-        // Stamps know their own delay, but HTB's queues must be measured for the programs.
-        let has_queues = !self.settings.commits_packets
-            && self.last_wait.is_some_and(|last| sample.now - last < QUEUES_LINGER);
-
-        if self.bursts.live().is_some() || (has_demand && (has_job || has_queues)) {
+        if self.bursts.live().is_some() || is_waiting || self.bulk.exists(sample.now) {
             self.settings.tunables.tick
-        } else if has_job || has_demand {
+        } else if has_job {
             IDLE_TICK
         } else {
             2 * IDLE_TICK

@@ -8,14 +8,14 @@ use viplane::policy::{Direction, Rate};
 const MS: Duration = Duration::from_millis(1);
 
 #[test]
-fn the_next_tick_suits_the_job_the_demand_and_the_shaper() {
+fn the_next_tick_suits_the_job_and_the_demand() {
     // Whether it stamps, has a job, sends bulk and has a queue; then the milliseconds.
     for (commits_packets, has_job, sends, waiting, expected) in [
         (true, false, false, false, 40),
         (true, true, false, false, 20),
-        (true, false, true, true, 20),
+        (true, false, true, true, 2),
         (true, true, true, false, 2),
-        (false, false, true, false, 20),
+        (false, false, true, false, 2),
         (false, false, true, true, 2),
     ] {
         let mut controller = Controller::new(Settings {
