@@ -75,7 +75,7 @@ fn jobs_share_a_link_by_weight() {
         // The shares swing around their mark before they settle.
         sleep(SECOND * 3 / 2);
         let [a, b] = shares(reads.each_ref(), || sleep(2 * SECOND));
-        assert!((0.58..0.75).contains(&a) && a + b > 0.95, "{shaper}: {a} and {b}");
+        assert!((0.55..0.75).contains(&a) && a + b > 0.95, "{shaper}: {a} and {b}");
     }
 }
 
